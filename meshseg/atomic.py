@@ -1,13 +1,31 @@
 """Writes that leave the old file or the whole new one, whenever the process dies."""
 
+import io
 import os
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from meshseg.errors import MeshsegError
+
+_STRETCH_BYTES = 2 << 20
+
+
+class _EagerFile(io.FileIO):
+    """Sends each stretch to the disk while the next is made, so that less is left for `fsync`."""
+
+    _sent = 0
+
+    def write(self, data: Any) -> int:
+        written = super().write(memoryview(data).cast("B")[:_STRETCH_BYTES])
+        if (waiting := self.tell() - self._sent) >= _STRETCH_BYTES:
+            # On this advice, Linux starts to write the dirty pages and keeps them cached.
+            with suppress(AttributeError, OSError):  # macOS has no such call
+                os.posix_fadvise(self.fileno(), self._sent, waiting, os.POSIX_FADV_DONTNEED)
+            self._sent += waiting
+        return written
 
 
 @contextmanager
@@ -17,7 +35,7 @@ def atomic_write(path: Path) -> Iterator[BinaryIO]:
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
-            with partial.open("xb") as file:
+            with io.BufferedWriter(_EagerFile(partial, "x")) as file:
                 yield file
                 file.flush()
                 os.fsync(file.fileno())

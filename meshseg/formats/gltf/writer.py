@@ -40,7 +40,7 @@ class _Buffer:
             "type": "SCALAR" if values.ndim == 1 else "VEC3",
         }
         if values.ndim == 2:
-            accessor |= {"min": values.min(axis=0).tolist(), "max": values.max(axis=0).tolist()}
+            accessor["min"], accessor["max"] = _bounds(values).tolist()
         self.views.append(view if target is None else view | {"target": target})
         self.accessors.append(accessor)
         self.arrays.append(values)
@@ -52,8 +52,8 @@ def write_glb(mesh: Mesh, path: Path) -> None:
     """World coordinates are those of the file turned to Z up, plus the recorded `offset`."""
     assert mesh.labels is not None
     sources, labels, faces = split_by_class(mesh.faces, mesh.labels)
-    vertices = mesh.vertices[sources]
-    offset = np.round((vertices.min(axis=0) + vertices.max(axis=0)) / 2)
+    vertices = mesh.vertices.take(sources, axis=0)
+    offset = np.round(_bounds(vertices).mean(axis=0))
     positions = (vertices - offset) @ Y_UP_TO_Z_UP[:3, :3]
     confidence = None if mesh.confidence is None else vertex_means(faces, mesh.confidence)
 
@@ -73,7 +73,9 @@ def write_glb(mesh: Mesh, path: Path) -> None:
         primitives.append(
             {
                 "attributes": attributes,
-                "indices": buffer.add((faces[numbers] - first).ravel(), _INDEX_DATA),
+                "indices": buffer.add(
+                    (faces.take(numbers, axis=0) - int(first)).ravel(), _INDEX_DATA
+                ),
                 "material": len(materials),
                 "extras": {"meshseg": per_face},
             }
@@ -95,6 +97,11 @@ def write_glb(mesh: Mesh, path: Path) -> None:
         "buffers": [{"byteLength": buffer.size}],
     }
     _write_chunks(path, document, buffer)
+
+
+def _bounds(points: np.ndarray) -> np.ndarray:
+    """[2,3]. NumPy reduces one column at a time many times faster than all three."""
+    return np.array([(column.min(), column.max()) for column in points.T]).T
 
 
 def _material(entry: LabelClass) -> Json:

@@ -39,7 +39,7 @@ def write_cloudcompare(mesh: Mesh, path: Path) -> None:
     """Triangles whose vertices are split at class borders and carry the labels."""
     assert mesh.labels is not None
     sources, labels, faces = split_by_class(mesh.faces, mesh.labels)
-    vertex = _coordinates(mesh, mesh.vertices[sources])
+    vertex = _coordinates(mesh, mesh.vertices.take(sources, axis=0))
     kept = _kept(mesh, "vertex", len(mesh.vertices))
     vertex |= {key: c[sources] for key in kept if (c := number_column(kept, key)) is not None}
     vertex |= color_columns(label_colors(labels, mesh.classes))

@@ -11,7 +11,7 @@ from meshseg.configuration import label_ids
 from meshseg.console import note
 from meshseg.errors import InputError
 from meshseg.formats import find_meshes, read_mesh
-from meshseg.formats.label_files import read_label_file
+from meshseg.formats.label_files import read_labels_of
 from meshseg.mesh.classes import ClassTable
 from meshseg.mesh.label_source import LabelSource
 from meshseg.mesh.matching import matching_faces
@@ -70,12 +70,8 @@ def write_report(scores: dict[str, Any], folder: Path) -> None:
 def _predicted_labels(path: Path, truth: Mesh, labels: LabelSource) -> np.ndarray:
     """One id for each face of the truth's file."""
     if path.suffix.lower() in _LABEL_FILES:
-        found = read_label_file(path)
+        found = read_labels_of(truth, path)
         distinct_ids(found, str(path))
-        if len(found) != truth.polygon_count:
-            raise InputError(
-                f"{path}: has {len(found)} labels, but {truth.name} has {truth.polygon_count} faces"
-            )
         return found
     ours = path.suffix == ".ply" and output_folder.read_record(path) is not None
     source = LabelSource("property" if ours else "auto", classes=labels.classes)

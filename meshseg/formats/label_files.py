@@ -6,8 +6,10 @@ from tokenize import TokenError
 
 import numpy as np
 
+from meshseg.errors import InputError
 from meshseg.formats.failures import reading
 from meshseg.formats.text import line_blocks, parse_rows, whole_numbers
+from meshseg.mesh.mesh import Mesh
 
 _SEPARATORS = bytes.maketrans(b';"', b"  ")
 _NUMBER_START = rb"""[\s"]*[-+]?\d"""
@@ -19,6 +21,16 @@ def read_label_file(path: str | Path) -> np.ndarray:
     with reading(path):
         values = _read_array(path) if path.suffix.lower() == ".npy" else _read_text(path)
         return np.array(whole_numbers(values, np.int32, "it"))
+
+
+def read_labels_of(mesh: Mesh, path: Path) -> np.ndarray:
+    """`read_label_file`, refusing a file whose count is not the mesh's."""
+    labels = read_label_file(path)
+    if len(labels) != mesh.polygon_count:
+        raise InputError(
+            f"{path}: has {len(labels)} labels, but {mesh.name} has {mesh.polygon_count} faces"
+        )
+    return labels
 
 
 def find_label_files(mesh_path: Path, strict: bool) -> list[Path]:

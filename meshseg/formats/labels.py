@@ -9,7 +9,7 @@ import numpy as np
 from meshseg.errors import InputError
 from meshseg.formats.colors import element_colors
 from meshseg.formats.geometry import read_geometry
-from meshseg.formats.label_files import find_label_files, read_label_file
+from meshseg.formats.label_files import find_label_files, read_labels_of
 from meshseg.formats.painted_labels import (
     Painted,
     corner_majority,
@@ -69,7 +69,7 @@ def _stated_labels(mesh: Mesh, required: bool) -> np.ndarray | None:
     if required and not files:
         raise InputError(f"{mesh.name}: has no .npy or .txt file of its name beside it")
     mesh.files += tuple(files)
-    found = {path.name: _file_labels(mesh, path) for path in files}
+    found = {path.name: mesh.per_triangle(read_labels_of(mesh, path)) for path in files}
     if not required and (own := _take_property(mesh, _PROPERTIES)) is not None:
         found["the mesh itself"] = own
     labels = next(iter(found.values()), None)
@@ -79,15 +79,6 @@ def _stated_labels(mesh: Mesh, required: bool) -> np.ndarray | None:
             "or choose with --labels_from property or file"
         )
     return labels
-
-
-def _file_labels(mesh: Mesh, path: Path) -> np.ndarray:
-    labels = read_label_file(path)
-    if len(labels) != mesh.polygon_count:
-        raise InputError(
-            f"{path}: has {len(labels)} labels, but {mesh.name} has {mesh.polygon_count} faces"
-        )
-    return mesh.per_triangle(labels)
 
 
 def _required_property(mesh: Mesh, name: str | None) -> np.ndarray:

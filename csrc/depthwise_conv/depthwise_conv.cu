@@ -1,4 +1,4 @@
-// Depthwise convolution of packed sequences on the GPU. Rows that several taps read come from L1.
+// Depthwise convolution of packed sequences on the GPU.
 #include "depthwise_conv/taps.h"
 #include "rows/packs.cuh"
 
@@ -6,39 +6,80 @@ namespace meshseg {
 namespace {
 
 constexpr int kThreads = 256;
-constexpr int kRows = 4;  // of one thread, which share each load of a weight
+constexpr int kRows = 8;  // of one thread
 
+// One pack of channels of a convolution, for one thread.
 template <class P>
-__global__ void __launch_bounds__(kThreads, 1)
-    conv_kernel(Rows x, SegmentCursor cursor, Taps taps, int64_t packs, const float* weight,
-                const float* bias, Rows out) {
-  using Weights = Pack<float, P::kSize>;
-  const int64_t run = global_thread() / packs, pack = global_thread() - run * packs;
-  const int64_t begin = run * kRows;
-  if (begin >= cursor.rows) return;
+struct Convolution {
+  using Floats = Pack<float, P::kSize>;
+  Rows x, out;
+  Taps taps;
+  int64_t pack, packs;
+  const Floats* weights;
+  Floats bias;
 
-  float sum[kRows][P::kSize];
-  int first[kRows], stop[kRows];
-#pragma unroll
-  for (int r = 0; r < kRows; ++r) {
-    const bool exists = begin + r < cursor.rows;
-    if (exists) cursor.seek(begin + r);
-    first[r] = taps.first(begin + r, cursor.segment);
-    stop[r] = exists ? taps.stop(begin + r, cursor.segment) : 0;
-    for (int i = 0; i < P::kSize; ++i) sum[r][i] = bias ? bias[pack * P::kSize + i] : 0.f;
-  }
-  for (int k = 0; k < taps.count; ++k) {
-    const Weights w = reinterpret_cast<const Weights*>(weight)[k * packs + pack];
+  // kRows rows whose taps all stay inside one sequence. A window slides over them in registers, so
+  // each row of x is loaded and converted once.
+  __device__ void interior(int64_t begin) const {
+    typename P::Walk source(x, taps.source(begin, 0), pack);
+    Floats window[kRows], sum[kRows];
 #pragma unroll
     for (int r = 0; r < kRows; ++r) {
-      const bool inside = k >= first[r] && k < stop[r];
-      const P values = inside ? P::load(x, taps.source(begin + r, k), pack) : P{};
-      for (int i = 0; i < P::kSize; ++i) sum[r][i] += w[i] * values[i];
+      sum[r] = bias;
+      if (r < kRows - 1) window[r] = source.next().floats();
     }
-  }
+    const Floats* weight = weights;
+    for (int first = 0; first < taps.count; first += kRows) {
+      P ahead[kRows];  // all in flight together
 #pragma unroll
-  for (int r = 0; r < kRows; ++r)
-    if (begin + r < cursor.rows) P::store(out, begin + r, pack, sum[r]);
+      for (int k = 0; k < kRows; ++k) ahead[k] = first + k < taps.count ? source.next() : P{};
+#pragma unroll
+      for (int k = 0; k < kRows; ++k, weight += packs) {
+        if (first + k == taps.count) break;
+        window[(k + kRows - 1) % kRows] = ahead[k].floats();
+        const Floats w = *weight;
+#pragma unroll
+        for (int r = 0; r < kRows; ++r) add_product(sum[r], w, window[(k + r) % kRows]);
+      }
+    }
+#pragma unroll
+    for (int r = 0; r < kRows; ++r) P::store(out, begin + r, pack, sum[r].values);
+  }
+
+  __device__ void edge(int64_t row, Segment sequence) const {
+    Floats sum = bias;
+#pragma unroll 1
+    for (int k = taps.first(row, sequence); k < taps.stop(row, sequence); ++k)
+      add_product(sum, weights[k * packs], P::load(x, taps.source(row, k), pack).floats());
+    P::store(out, row, pack, sum.values);
+  }
+
+  __device__ static void add_product(Floats& sum, const Floats& a, const Floats& b) {
+    for (int i = 0; i < P::kSize; ++i) sum.values[i] += a[i] * b[i];
+  }
+};
+
+template <class P>
+__global__ void __launch_bounds__(kThreads, 2)
+    conv_kernel(Rows x, SegmentCursor cursor, Taps taps, int64_t packs, const float* weight,
+                const float* bias, Rows out) {
+  using Floats = typename Convolution<P>::Floats;
+  const int64_t run = global_thread() / packs, pack = global_thread() - run * packs;
+  const int64_t begin = run * kRows, end = min(begin + kRows, cursor.rows);
+  if (begin >= end) return;
+  Convolution<P> conv{x, out, taps, pack, packs, reinterpret_cast<const Floats*>(weight) + pack,
+                      {}};
+  for (int i = 0; bias && i < P::kSize; ++i) conv.bias.values[i] = bias[pack * P::kSize + i];
+
+  cursor.seek(begin);
+  if (taps.source(begin, 0) >= cursor.segment.begin &&
+      taps.source(begin + kRows - 1, taps.count - 1) < cursor.segment.end)
+    return conv.interior(begin);
+#pragma unroll 1
+  for (int64_t row = begin; row < end; ++row) {
+    cursor.seek(row);
+    conv.edge(row, cursor.segment);
+  }
 }
 
 // A thread sums one pack of one tap over one run of rows. The tap after the last is the bias.

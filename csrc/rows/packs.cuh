@@ -25,6 +25,28 @@ struct alignas(N * sizeof(T)) Pack {
   }
 
   __device__ float operator[](int i) const { return to_float(values[i]); }
+
+  __device__ Pack<float, N> floats() const {
+    Pack<float, N> wide;
+#pragma unroll
+    for (int i = 0; i < N; ++i) wide.values[i] = (*this)[i];
+    return wide;
+  }
+
+  // One pack of each row in turn, at one addition for each address.
+  struct Walk {
+    const T* at;
+    int64_t stride;
+
+    __device__ Walk(Rows x, int64_t row, int64_t pack)
+        : at(x.row<T>(row) + pack * N), stride(x.stride) {}
+
+    __device__ Pack next() {
+      const Pack loaded = *reinterpret_cast<const Pack*>(at);
+      at += stride;
+      return loaded;
+    }
+  };
 };
 
 // Calls body(Pack{}) with packs of up to `Most` channels and 16 bytes if every row of `tensors`,

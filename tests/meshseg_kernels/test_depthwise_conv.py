@@ -36,7 +36,12 @@ def test_equals_conv1d_on_each_sequence(lengths, channels, taps):
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
 def test_is_as_accurate_as_torch(device, dtype):
-    for case in [([0, 1, 5, 0, 0, 2, 9, 0], 88, 7), ([1, 300, 2], 5, 4), ([64, 3], 8, 1)]:
+    for case in [
+        ([0, 1, 5, 0, 0, 2, 9, 0], 88, 7),
+        ([1, 300, 2], 5, 4),
+        ([64, 3], 8, 1),
+        ([45], 4, 11),
+    ]:
         inputs = make_inputs(*case, device, dtype)
         assert_as_accurate_as_torch(depthwise_conv, reference, inputs)
         assert_repeats_exactly(depthwise_conv, inputs)

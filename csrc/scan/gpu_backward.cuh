@@ -9,7 +9,6 @@ namespace meshseg::scan {
 struct BackwardTables {
   Table rates, h, adjoint, grad_A;
   Projection B, C;
-  unsigned rows[kMaxChunk];
 };
 
 // A tile's values in registers. The branch's weight is applied only to what is written.
@@ -206,7 +205,7 @@ __global__ void __launch_bounds__(kWarp, 12)
     reverse_chunks(const __grid_constant__ Inputs in, const __grid_constant__ Pass pass,
                    const __grid_constant__ Gradients grad) {
   __shared__ BackwardTables tables;
-  Chunk chunk(in, pass, tables.rows, blockIdx.x);
+  Chunk chunk(in, pass, blockIdx.x);
   BackwardScan<T>{in, pass, grad, chunk, tables}.run();
 }
 

@@ -24,9 +24,8 @@ __global__ void __launch_bounds__(kWarp, 16)
     summarise(const __grid_constant__ Inputs in, Rows grad_y, ChunkStates summaries) {
   __shared__ Table rates, sums;
   __shared__ Projection projection;
-  __shared__ __align__(16) unsigned rows[kMaxChunk];
   const Pass pass(in, blockIdx.x % Pass::count(in));
-  Chunk chunk(in, pass, rows, blockIdx.x / Pass::count(in), !kAdjoint);
+  Chunk chunk(in, pass, blockIdx.x / Pass::count(in), !kAdjoint);
   const bool cut = chunk.cut_at_start(!kAdjoint);
   const Pair bias = chunk.bias();
   chunk.load_rates(rates);
@@ -143,8 +142,7 @@ static __global__ void __launch_bounds__(kCarryWidth* kCarrySpans)
 
 template <class T, bool kAdjoint>
 void find_carries(const Context& context, const Inputs& in, Rows grad_y, ChunkStates states) {
-  const Grid warps{in.parts * slab_count(in) * Pass::count(in), kWarp};
-  launch(context, summarise<T, kAdjoint>, warps, in, grad_y, states);
+  launch(context, summarise<T, kAdjoint>, warp_per_chunk(in, Pass::count(in)), in, grad_y, states);
   const int64_t elements = int64_t{in.branches} * in.states * in.channels;
   const int spans = 2 * clamp<int64_t>(in.parts / (2 * kCarryBatch), 1, kCarrySpans / 2);
   launch(context, carry, {ceil_div(elements, kCarryWidth), spans * kCarryWidth}, in, states,

@@ -33,6 +33,14 @@ struct Pass {
 
 MESHSEG_HD int slab_count(const Inputs& in) { return (in.channels + kSlab - 1) / kSlab; }
 
+// A warp for each chunk, slab and one of `passes`. Its dynamic shared memory lists the chunk's
+// rows.
+inline Grid warp_per_chunk(const Inputs& in, int passes = 1) {
+  if (in.slab != kSlab || in.chunk > kMaxChunk || in.chunk % kWarp != 0)
+    throw std::invalid_argument("the scan's kernels were built for another split of the work");
+  return {in.parts * slab_count(in) * passes, kWarp, in.chunk * sizeof(unsigned)};
+}
+
 // [chunks, G, height, Dm], of which the first N rows are states.
 struct ChunkStates {
   float* data;
@@ -47,14 +55,13 @@ struct ChunkStates {
 struct Chunk {
   const Inputs& in;
   const Pass& pass;
-  unsigned* rows;  // [kMaxChunk] in shared memory
   int index, slab, size;
+  unsigned* const rows = dynamic_shared<unsigned>();
   int lane = threadIdx.x;
-  unsigned lane_starts = 0;  // `starts` of the tile whose number is this lane's
+  unsigned lane_starts = 0;  // bit i is set if step kWarp * lane + i starts a chain
 
-  __device__ Chunk(const Inputs& in, const Pass& pass, unsigned* rows, int work,
-                   bool reversed = false)
-      : in(in), pass(pass), rows(rows), index(work / slab_count(in)), slab(work % slab_count(in)) {
+  __device__ Chunk(const Inputs& in, const Pass& pass, int work, bool reversed = false)
+      : in(in), pass(pass), index(work / slab_count(in)), slab(work % slab_count(in)) {
     const int begin = index * in.chunk;
     size = min(in.chunk, in.rows - begin);
     const int64_t stride = in.strides[pass.branch];
@@ -64,8 +71,7 @@ struct Chunk {
       const Step step = step_at(in, stride, begin + (reversed ? size - 1 - i : i));
       rows[first + lane] = step.row;
       const unsigned votes = __ballot_sync(kAllLanes, step.starts_chain && first + lane < size);
-      const int bit = lane * kTile - first;
-      if (0 <= bit && bit < kWarp) lane_starts = votes >> bit & ((1 << kTile) - 1);
+      if (lane * kWarp == first) lane_starts = votes;
     }
     __syncwarp();
   }
@@ -74,8 +80,8 @@ struct Chunk {
   __device__ bool cut_at_start(bool keep_start) {
     const unsigned with_starts = __ballot_sync(kAllLanes, lane_starts != 0);
     if (!with_starts) return false;
-    const int tile = __ffs(with_starts) - 1;
-    size = tile * kTile + __ffs(starts(tile)) - 1 + keep_start;
+    const int owner = __ffs(with_starts) - 1;
+    size = owner * kWarp + __ffs(__shfl_sync(kAllLanes, lane_starts, owner)) - 1 + keep_start;
     const int past_end = size + lane;
     if (size > 0 && past_end < tiles() * kTile) rows[past_end] = rows[size - 1];
     __syncwarp();
@@ -94,7 +100,10 @@ struct Chunk {
   __device__ unsigned row(int tile, int t) const { return rows[tile * kTile + t]; }
 
   // Bit t is set if step t of the tile starts a chain.
-  __device__ unsigned starts(int tile) const { return __shfl_sync(kAllLanes, lane_starts, tile); }
+  __device__ unsigned starts(int tile) const {
+    const unsigned step = tile * kTile;
+    return __shfl_sync(kAllLanes, lane_starts, step / kWarp) >> step % kWarp & ((1 << kTile) - 1);
+  }
 
   __device__ float weight() const { return in.weights ? in.weights[pass.branch] : 1.f; }
 

@@ -57,8 +57,7 @@ __global__ void __launch_bounds__(kWarp, 16)
                 const __grid_constant__ Outputs out) {
   __shared__ Table rates, h;
   __shared__ Projection B, C;
-  __shared__ __align__(16) unsigned rows[kMaxChunk];
-  const Chunk chunk(in, pass, rows, blockIdx.x);
+  const Chunk chunk(in, pass, blockIdx.x);
   const Pair bias = chunk.bias();
   const float weight = chunk.weight();
   const bool gated = pass.last && in.gate.data;

@@ -9,7 +9,7 @@
 namespace meshseg::scan {
 
 // meshseg_kernels/scan/native.py sizes the scratch memory by these.
-constexpr int kSlab = 2 * kWarp, kGroup = 16, kTile = 8, kMaxChunk = kWarp * kTile;
+constexpr int kSlab = 2 * kWarp, kGroup = 16, kTile = 8, kMaxChunk = kWarp * kWarp;
 
 template <>
 MESHSEG_HD float power_of_two(float x) {

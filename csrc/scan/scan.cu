@@ -7,12 +7,6 @@
 
 namespace meshseg::scan {
 
-static Grid warp_per_chunk(const Inputs& in) {
-  if (in.slab != kSlab || in.chunk > kMaxChunk || in.chunk % kTile != 0)
-    throw std::invalid_argument("the scan's kernels were built for another split of the work");
-  return {in.parts * slab_count(in), kWarp};
-}
-
 void forward(const Context& context, const Inputs& in, const Outputs& out) {
   const Grid grid = warp_per_chunk(in);
   with_float_type(in.u.dtype, [&](auto type) {

@@ -25,8 +25,12 @@ void assert_offsets(const Context& context, const int64_t* offsets, int64_t coun
   launch(context, offsets_kernel, {ceil_div(count, kThreads), kThreads}, offsets, count, rows);
 }
 
+// Makes the device's primary context current on this thread, for callers of the driver's API.
+void bind_context(const Context& context) { enter(context); }
+
 }  // namespace
 
 MESHSEG_EXPORT(assert_offsets);
+MESHSEG_EXPORT(bind_context);
 
 }  // namespace meshseg

@@ -1,8 +1,9 @@
 """Flash attention over a work list: forward, and a backward pass without atomics.
 
 A program owns BLOCK rows of one head and walks the other side of their cluster STEP rows at a
-time. It takes the cluster's last, partial step first, with masks, so that the loop over the full
-steps has none. Where descriptors are given, the loop loads through the tensor memory accelerator.
+time. The loop over the full steps has no masks, and loads through the tensor memory accelerator
+where descriptors are given. The partial step comes after it and reuses its shared memory: before
+it, that step's tiles would stay allocated to the loop's end.
 Tensors are [T, H, D] with a row stride and a head stride.
 
 `lse` [2, H, T] holds two terms that add up to each query's log-sum-exp, in base 2. Float32 keeps
@@ -74,6 +75,18 @@ def _full_steps(length, STEP: tl.constexpr):
     return tl.maximum(length - 1, 0) // STEP * STEP
 
 
+@triton.jit
+def _softmax_step(top, total, q, k, is_key, SCALE: tl.constexpr, PRECISION: tl.constexpr):
+    """The running maximum and sum, these keys' weights, and the factor on what came before."""
+    scores = tl.dot(q, k.T, input_precision=PRECISION)
+    if is_key is not None:
+        scores = tl.where(is_key[None, :], scores, float("-inf"))
+    new_top = tl.maximum(top, tl.max(scores, 1) * SCALE)
+    weights = tl.exp2(scores * SCALE - new_top[:, None])
+    decay = tl.exp2(top - new_top)
+    return new_top, total * decay + tl.sum(weights, 1), weights, decay[:, None]
+
+
 @triton.jit(do_not_specialize=_SIZES)
 def forward_kernel(
     q_ptr, q_row, q_head, k_ptr, k_row, k_head, v_ptr, v_row, v_head, k_desc, v_desc,
@@ -86,27 +99,21 @@ def forward_kernel(
     SCALE: tl.constexpr = D**-0.5 * LOG2_E
     full = _full_steps(length, STEP)
     q = _load(q_ptr, q_row, q_head, head, first, tl.where(length > 0, count, 0), BLOCK, D)
-    k = _load(k_ptr, k_row, k_head, head, start + full, length - full, STEP, D)
-    v = _load(v_ptr, v_row, v_head, head, start + full, length - full, STEP, D)
 
-    # A cluster with no keys attends to one key of zeros.
-    is_key = tl.arange(0, STEP)[None, :] < tl.maximum(length - full, 1)
-    scores = tl.where(is_key, tl.dot(q, k.T, input_precision=PRECISION), float("-inf"))
-    top = tl.max(scores, 1) * SCALE
-    weights = tl.exp2(scores * SCALE - top[:, None])
-    total = tl.sum(weights, 1)
-    out = tl.dot(weights.to(v.dtype), v, input_precision=PRECISION)
-
+    top, total = tl.full((BLOCK,), float("-inf"), tl.float32), tl.zeros((BLOCK,), tl.float32)
+    out = tl.zeros(q.shape, tl.float32)
     for row in range(start, start + full, STEP):
         k = _load_full(k_desc, k_ptr, k_row, k_head, head, row, STEP, D)
-        scores = tl.dot(q, k.T, input_precision=PRECISION)
-        new_top = tl.maximum(top, tl.max(scores, 1) * SCALE)
-        weights = tl.exp2(scores * SCALE - new_top[:, None])
-        decay = tl.exp2(top - new_top)
-        total = total * decay + tl.sum(weights, 1)
+        top, total, weights, decay = _softmax_step(top, total, q, k, None, SCALE, PRECISION)
         v = _load_full(v_desc, v_ptr, v_row, v_head, head, row, STEP, D)
-        out = tl.dot(weights.to(v.dtype), v, out * decay[:, None], input_precision=PRECISION)
-        top = new_top
+        out = tl.dot(weights.to(v.dtype), v, out * decay, input_precision=PRECISION)
+
+    k = _load(k_ptr, k_row, k_head, head, start + full, length - full, STEP, D)
+    v = _load(v_ptr, v_row, v_head, head, start + full, length - full, STEP, D)
+    # A cluster with no keys attends to one key of zeros.
+    is_key = tl.arange(0, STEP) < tl.maximum(length - full, 1)
+    top, total, weights, decay = _softmax_step(top, total, q, k, is_key, SCALE, PRECISION)
+    out = tl.dot(weights.to(v.dtype), v, out * decay, input_precision=PRECISION)
 
     _store(out_ptr, heads * D, head, first, count, out * (1.0 / total)[:, None], D)
     own = tl.arange(0, BLOCK)
@@ -161,19 +168,20 @@ def query_gradient_kernel(
     q = _load(q_ptr, q_row, q_head, head, first, read, BLOCK, D)
     grad = _load(grad_ptr, grad_row, grad_head, head, first, read, BLOCK, D)
     out = _load(out_ptr, heads * D, D, head, first, read, BLOCK, D)
-    k = _load(k_ptr, k_row, k_head, head, start + full, length - full, STEP, D)
-    v = _load(v_ptr, v_row, v_head, head, start + full, length - full, STEP, D)
     lse = _load_lse(lse_ptr, tl.cast(heads, tl.int64) * rows, sums, read, q.dtype)
     delta = tl.sum(grad.to(tl.float32) * out.to(tl.float32), 1)
     tl.store(delta_ptr + sums, delta, own < count)
 
     dq = tl.zeros(q.shape, tl.float32)
-    is_key = tl.arange(0, STEP) < length - full
-    dq = _query_step(dq, q, k, v, grad, lse, delta, is_key, SCALE, PRECISION)
     for row in range(start, start + full, STEP):
         k = _load_full(k_desc, k_ptr, k_row, k_head, head, row, STEP, D)
         v = _load_full(v_desc, v_ptr, v_row, v_head, head, row, STEP, D)
         dq = _query_step(dq, q, k, v, grad, lse, delta, None, SCALE, PRECISION)
+
+    k = _load(k_ptr, k_row, k_head, head, start + full, length - full, STEP, D)
+    v = _load(v_ptr, v_row, v_head, head, start + full, length - full, STEP, D)
+    is_key = tl.arange(0, STEP) < length - full
+    dq = _query_step(dq, q, k, v, grad, lse, delta, is_key, SCALE, PRECISION)
     _store(dq_ptr, dq_row, head, first, count, dq * D**-0.5, D)
 
 
@@ -207,18 +215,19 @@ def key_gradient_kernel(
     delta_ptr += head.to(tl.int64) * rows
     k = _load(k_ptr, k_row, k_head, head, first, read, BLOCK, D)
     v = _load(v_ptr, v_row, v_head, head, first, read, BLOCK, D)
-    q = _load(q_ptr, q_row, q_head, head, start + full, length - full, STEP, D)
-    grad = _load(grad_ptr, grad_row, grad_head, head, start + full, length - full, STEP, D)
-    lse = _load_lse(lse_ptr, plane, start + full + step, length - full, q.dtype)
-    delta = tl.load(delta_ptr + start + full + step, step < length - full, other=0.0)
 
     dk, dv = tl.zeros(k.shape, tl.float32), tl.zeros(k.shape, tl.float32)
-    dk, dv = _key_step(dk, dv, q, k, v, grad, lse, delta, SCALE, PRECISION)
     for row in range(start, start + full, STEP):
         q = _load_full(q_desc, q_ptr, q_row, q_head, head, row, STEP, D)
         grad = _load_full(grad_desc, grad_ptr, grad_row, grad_head, head, row, STEP, D)
         lse = _load_lse(lse_ptr, plane, row + step, STEP, q.dtype)
         delta = tl.load(delta_ptr + row + step)
         dk, dv = _key_step(dk, dv, q, k, v, grad, lse, delta, SCALE, PRECISION)
+
+    q = _load(q_ptr, q_row, q_head, head, start + full, length - full, STEP, D)
+    grad = _load(grad_ptr, grad_row, grad_head, head, start + full, length - full, STEP, D)
+    lse = _load_lse(lse_ptr, plane, start + full + step, length - full, q.dtype)
+    delta = tl.load(delta_ptr + start + full + step, step < length - full, other=0.0)
+    dk, dv = _key_step(dk, dv, q, k, v, grad, lse, delta, SCALE, PRECISION)
     _store(dk_ptr, dkv_row, head, first, count, dk * D**-0.5, D)
     _store(dv_ptr, dkv_row, head, first, count, dv, D)

@@ -1,4 +1,4 @@
-"""Launch settings for each architecture, and the launches."""
+"""Launches the Triton kernels, with the settings of `meshseg_kernels.tuning`."""
 
 from typing import Any, NamedTuple
 
@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from triton.tools.tensor_descriptor import TensorDescriptor
 
-from meshseg_kernels import dispatch
+from meshseg_kernels import dispatch, native, tuning
 from meshseg_kernels.cluster_attention import triton_kernels
 from meshseg_kernels.cluster_attention.work_list import TILE_ROWS
 
@@ -18,38 +18,15 @@ class Launch(NamedTuple):
     stages: int
 
 
-class Launches(NamedTuple):
-    forward: Launch
-    query_gradient: Launch
-    key_gradient: Launch
-
-
-# By the largest head size that they serve. Portable settings fit sm_89's 99 KB of shared memory.
-HOPPER = {
-    64: Launches(Launch(64, 64, 4, 3), Launch(64, 64, 4, 3), Launch(64, 64, 4, 3)),
-    128: Launches(Launch(128, 64, 8, 3), Launch(128, 64, 8, 3), Launch(128, 32, 8, 4)),
-    256: Launches(Launch(128, 32, 8, 3), Launch(64, 32, 4, 3), Launch(32, 32, 8, 3)),
-}
-PORTABLE = {
-    64: Launches(Launch(64, 64, 4, 3), Launch(64, 32, 4, 3), Launch(128, 32, 8, 3)),
-    128: Launches(Launch(128, 32, 8, 3), Launch(128, 32, 8, 2), Launch(128, 16, 8, 2)),
-    256: Launches(Launch(32, 32, 4, 2), Launch(32, 16, 4, 2), Launch(16, 16, 4, 2)),
-}
-FLOAT32 = {
-    128: Launches(Launch(32, 32, 8, 2), Launch(32, 32, 8, 2), Launch(32, 32, 8, 2)),
-    256: Launches(Launch(16, 16, 8, 1), Launch(16, 16, 8, 1), Launch(16, 16, 8, 1)),
-}
-HALF_PRECISION = {90: HOPPER}
-
-
-def launches(q: Tensor) -> Launches:
-    table = HALF_PRECISION.get(dispatch.gpu_architecture(q.device), PORTABLE)
-    table = FLOAT32 if q.dtype == torch.float32 else table
-    return next(entry for largest, entry in table.items() if q.shape[2] <= largest)
+def _launch(kernel: str, q: Tensor) -> Launch:
+    """Entries are named for the largest head size that they serve."""
+    precision, smallest = ("float32", 128) if q.dtype == torch.float32 else ("half", 64)
+    size = max(smallest, 1 << (q.shape[2] - 1).bit_length())
+    return Launch(**tuning.setting(f"cluster_attention/{kernel}/{precision}/{size}", q.device))
 
 
 def forward(q: Tensor, k: Tensor, v: Tensor, out: Tensor, stats: Tensor, tiles: Tensor) -> None:
-    launch = launches(q).forward
+    launch = _launch("forward", q)
     arguments = (*_strided(q, k, v), *_descriptors(launch, k, v), out, stats)
     _run(triton_kernels.forward_kernel, launch, arguments, tiles, q, k)
 
@@ -65,7 +42,7 @@ def backward(
 ) -> None:
     (q, k, v), (dq, dk, dv) = inputs, gradients
     delta = torch.empty_like(stats[0])
-    _, for_queries, for_keys = launches(q)
+    for_queries, for_keys = _launch("query_gradient", q), _launch("key_gradient", q)
 
     arguments = (*_strided(q, k, v), *_descriptors(for_queries, k, v), *_strided(grad))
     arguments += (out, stats, delta, dq, dq.stride(0))
@@ -107,6 +84,8 @@ def _descriptors(launch: Launch, *tensors: Tensor) -> list[TensorDescriptor | No
     """Each tensor as [T, columns] for the tensor memory accelerator, if all of them suit it."""
     if not all(map(_suits_descriptor, tensors)):
         return [None] * len(tensors)
+    # Triton encodes descriptors before it binds a context, and autograd's thread starts with none.
+    native.call("bind_context", tensors[0].device)
     return [
         TensorDescriptor(x, [x.shape[0], _columns(x)], [x.stride(0), 1], [launch.step, x.shape[2]])
         for x in tensors

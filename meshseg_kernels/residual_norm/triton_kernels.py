@@ -6,30 +6,23 @@ vectors' gradients in `sums` [runs, 3, C].
 
 from typing import Any
 
-import torch
 import triton
 import triton.language as tl
 
+from meshseg_kernels import triton_rows
 from meshseg_kernels.residual_norm import reference
+from meshseg_kernels.triton_rows import load_vector
 
 MASK_SHIFT = tl.constexpr(32 - reference.MASK_BITS)
-VALUES_PER_THREAD = 8
 
 
 def launch(name: str, *arguments: Any) -> None:
     *tensors, rows, columns, threshold, scale, eps, run = arguments
-    width = triton.next_power_of_2(columns)
-    warps = min(16, max(4, width // (32 * VALUES_PER_THREAD)))
-    block = min(run, max(1, 32 * warps * VALUES_PER_THREAD // width))
     if name == "residual_norm_forward":
-        kernel, run = forward_kernel, block  # nothing is summed over rows
+        kernel, entry, run = forward_kernel, "residual_norm/forward", None
     else:
-        kernel = backward_kernel
-    with torch.cuda.device_of(tensors[0]):
-        kernel[(triton.cdiv(rows, run),)](
-            *tensors, rows, threshold, scale, eps,
-            C=columns, WIDTH=width, ROWS=block, RUN=run, num_warps=warps, enable_fp_fusion=True,
-        )  # fmt: skip
+        kernel, entry = backward_kernel, "residual_norm/backward"
+    triton_rows.launch(kernel, entry, rows, columns, run, *tensors, threshold, scale, eps)
 
 
 @triton.jit
@@ -61,14 +54,14 @@ def _normalise(
 @triton.jit(do_not_specialize=["rows", "threshold"])
 def forward_kernel(
     x_ptr, branch_ptr, branch_bias_ptr, weight_ptr, bias_ptr, out_ptr, seed_ptr,
-    rows, threshold, scale, eps,
-    C: tl.constexpr, WIDTH: tl.constexpr, ROWS: tl.constexpr, RUN: tl.constexpr,
+    threshold, scale, eps, rows,
+    C: tl.constexpr, WIDTH: tl.constexpr, ROWS: tl.constexpr,
 ):  # fmt: skip
-    row = tl.program_id(0).to(tl.int64) * RUN + tl.arange(0, ROWS)[:, None]
+    row = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None]
     column = tl.arange(0, WIDTH)[None, :]
     mask = (row < rows) & (column < C)
-    branch_bias = tl.load(branch_bias_ptr + column, column < C, other=0.0)
-    weight, bias = tl.load(weight_ptr + column, column < C), tl.load(bias_ptr + column, column < C)
+    branch_bias = load_vector(branch_bias_ptr, C, ROWS, WIDTH)
+    weight, bias = load_vector(weight_ptr, C, ROWS, WIDTH), load_vector(bias_ptr, C, ROWS, WIDTH)
     normalised, _, _ = _normalise(
         x_ptr, branch_ptr, branch_bias, seed_ptr, row, column, mask, threshold, scale, eps, C
     )
@@ -78,16 +71,18 @@ def forward_kernel(
 @triton.jit(do_not_specialize=["rows", "threshold"])
 def backward_kernel(
     x_ptr, branch_ptr, branch_bias_ptr, weight_ptr, grad_ptr, dx_ptr, d_branch_ptr, sums_ptr,
-    seed_ptr, rows, threshold, scale, eps,
+    seed_ptr, threshold, scale, eps, rows,
     C: tl.constexpr, WIDTH: tl.constexpr, ROWS: tl.constexpr, RUN: tl.constexpr,
+    STAGES: tl.constexpr,
 ):  # fmt: skip
     program = tl.program_id(0).to(tl.int64)
     column = tl.arange(0, WIDTH)[None, :]
-    branch_bias = tl.load(branch_bias_ptr + column, column < C, other=0.0)
-    weight = tl.load(weight_ptr + column, column < C, other=0.0)
+    branch_bias = load_vector(branch_bias_ptr, C, ROWS, WIDTH)
+    weight = load_vector(weight_ptr, C, ROWS, WIDTH)
     d_branch_bias = tl.zeros((ROWS, WIDTH), tl.float32)
     d_weight, d_bias = tl.zeros_like(d_branch_bias), tl.zeros_like(d_branch_bias)
-    for done in range(0, tl.minimum(rows - program * RUN, RUN).to(tl.int32), ROWS):
+    size = tl.minimum(rows - program * RUN, RUN).to(tl.int32)
+    for done in tl.range(0, size, ROWS, num_stages=STAGES):
         row = program * RUN + done + tl.arange(0, ROWS)[:, None]
         mask = (row < rows) & (column < C)
         grad = tl.load(grad_ptr + row * C + column, mask, other=0.0).to(tl.float32)

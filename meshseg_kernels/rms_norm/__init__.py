@@ -1,1 +1,1 @@
-"""RMSNorm in one pass over memory on the CPU too."""
+"""RMSNorm in one pass over memory."""

@@ -1,9 +1,8 @@
-"""`rms_norm`: C++ on the CPU, and torch's own fused kernel on a GPU."""
+"""`rms_norm`: C++ on the CPU, and Triton on a GPU."""
 
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from meshseg_kernels import dispatch, native
@@ -14,8 +13,15 @@ from meshseg_kernels.validation import check_kernel_floats, check_same_device, c
 _ROWS_PER_SUM = 64
 
 
-def _launch(name: str, x: Tensor, weight: Tensor, *more: native.Argument) -> None:
-    native.call(name, x.device, x.contiguous(), *x.shape, weight.contiguous(), *more)
+def _launch(name: str, x: Tensor, weight: Tensor, *more: Any) -> None:
+    x, weight = x.contiguous(), weight.contiguous()
+    if not dispatch.use_gpu_kernels(x.device):
+        native.call(name, x.device, x, *x.shape, weight, *more)
+    elif x.numel():
+        from meshseg_kernels.rms_norm import triton_kernels
+
+        launch: Any = triton_kernels.forward if name == "rms_norm" else triton_kernels.backward
+        launch(x, weight, *more)
 
 
 @torch.library.custom_op("meshseg::rms_norm", mutates_args=())
@@ -33,7 +39,7 @@ def _(x: Tensor, weight: Tensor, eps: float) -> Tensor:
 @torch.library.custom_op("meshseg::rms_norm_backward", mutates_args=())
 def _backward(grad: Tensor, x: Tensor, weight: Tensor, eps: float) -> tuple[Tensor, Tensor]:
     grad_x = x.new_empty(x.shape)
-    sums = x.new_empty(-(-len(x) // _ROWS_PER_SUM), len(weight))
+    sums = weight.new_empty(-(-len(x) // _ROWS_PER_SUM), len(weight))
     _launch("rms_norm_backward", x, weight, eps, grad.contiguous(), grad_x, _ROWS_PER_SUM, sums)
     return grad_x, sums.sum(0)
 
@@ -63,8 +69,5 @@ def rms_norm(x: Tensor, weight: Tensor, eps: float = 1e-5, *, backend: Backend =
     if dispatch.use_reference(backend, x.device):
         return reference.rms_norm(x, weight, eps)
     check_kernel_floats(x=x, weight=weight)
-    if not dispatch.use_gpu_kernels(x.device):
-        return _forward(x.float(), weight.float(), eps).to(x.dtype)
-    # Autocast would widen x, and torch fuses only when both have one type.
-    with torch.autocast(x.device.type, enabled=False):
-        return F.rms_norm(x, weight.shape, weight.to(x.dtype), eps)
+    dtype = x.dtype if dispatch.use_gpu_kernels(x.device) else torch.float32
+    return _forward(x.to(dtype), weight.float(), eps).to(x.dtype)

@@ -6,14 +6,12 @@ from typing import NamedTuple, cast
 import torch
 from torch import Tensor
 
-from meshseg_kernels import dispatch, native
+from meshseg_kernels import dispatch, native, tuning
 
 # These match csrc/scan/problem.h and csrc/scan/gpu_values.cuh.
 SUMS = 3
-_GPU_SLAB, _GPU_STATES, _GPU_TILE, _GPU_MAX_CHUNK = 64, 16, 8, 256
+_GPU_SLAB, _GPU_STATES, _GPU_TILE, _GPU_CHUNK_UNIT = 64, 16, 8, 32
 
-_GPU_MIN_CHUNK = 32
-_GPU_WARPS = 8192  # a few times what the largest chips run at once, so the last wave is short
 _CPU_PART_ROWS = 2048
 
 # Unlike min and max, these do not make torch.compile specialise on which is larger.
@@ -67,8 +65,11 @@ class Plan:
         return 16 * _ceil_div(_min(_max(wanted, needed), self.channels), 16)
 
     def _gpu_chunk(self) -> int:
-        wanted = self.rows * self.slabs // (_GPU_WARPS * _GPU_MIN_CHUNK)
-        return _min(_GPU_MIN_CHUNK * _max(wanted, self.groups), _GPU_MAX_CHUNK)
+        """The shortest chunk that needs no more than the setting's number of warps."""
+        u = self.inputs.u
+        tuned = tuning.setting("scan/float32" if u.element_size() == 4 else "scan/half", u.device)
+        wanted = _ceil_div(self.rows * self.slabs, tuned["warps"] * _GPU_CHUNK_UNIT)
+        return _min(_GPU_CHUNK_UNIT * _max(wanted, self.groups), tuned["longest_chunk"])
 
     @property
     def sequences(self) -> int:

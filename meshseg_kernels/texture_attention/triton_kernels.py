@@ -14,10 +14,10 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-STEPS = tl.constexpr(4)
+from meshseg_kernels import tuning
+
 FACES = tl.constexpr(4)
 TEAM = tl.constexpr(8)
-GROUPS = tl.constexpr(4)  # of FACES faces, for each program of the backward pass
 LOG2E = tl.constexpr(1.4426950408889634)
 
 
@@ -30,7 +30,7 @@ def _first_channels(C: tl.constexpr, PARTS: tl.constexpr):
 @triton.jit
 def _flat(tile):
     """Flat accesses spread over threads in one way only; for tiles, Triton's versions differ."""
-    return tl.reshape(tile, STEPS * FACES * TEAM)
+    return tl.reshape(tile, tile.shape[0] * FACES * TEAM)
 
 
 @triton.jit
@@ -102,7 +102,7 @@ def _face_group(offsets_ptr, group, faces, rows):
 
 
 @triton.jit
-def _next_texels(begin, size, start, C: tl.constexpr, LANES: tl.constexpr):
+def _next_texels(begin, size, start, C: tl.constexpr, LANES: tl.constexpr, STEPS: tl.constexpr):
     """Where each face's STEPS * LANES texels from `start` on lie, and which of them exist."""
     lane = tl.arange(0, LANES)[None, None, :, None, None]
     slot = tl.arange(0, STEPS)[:, None, None, None, None] * LANES + lane
@@ -114,7 +114,7 @@ def _next_texels(begin, size, start, C: tl.constexpr, LANES: tl.constexpr):
 def forward_kernel(
     texels_ptr, offsets_ptr, directions_ptr, token_ptr, pooled_ptr, stats_ptr,
     faces: tl.int64, rows: tl.int64,
-    H: tl.constexpr, C: tl.constexpr, HEADS: tl.constexpr, PARTS: tl.constexpr,
+    H: tl.constexpr, C: tl.constexpr, HEADS: tl.constexpr, PARTS: tl.constexpr, STEPS: tl.constexpr,
 ):  # fmt: skip
     LANES: tl.constexpr = TEAM // PARTS
     blocks = (H + HEADS - 1) // HEADS  # neighbouring programs read the same texels
@@ -128,7 +128,7 @@ def forward_kernel(
     top = tl.broadcast_to(token_logit, 1, FACES, LANES, 1, HEADS)
     weight, sums = tl.zeros_like(top), _zeros_like(direction, LANES)
     for start in range(0, tl.max(size), STEPS * LANES):
-        element, valid = _next_texels(begin, size, start, C, LANES)
+        element, valid = _next_texels(begin, size, start, C, LANES, STEPS)
         x = _load_texels(texels_ptr + element, valid, C, PARTS)
         logit = tl.where(valid, _dot(direction, x), float("-inf"))
         new_top = tl.maximum(top, tl.max(logit, 0, keep_dims=True))
@@ -176,10 +176,10 @@ def backward_kernel(
     texels_ptr, offsets_ptr, directions_ptr, token_ptr, pooled_ptr, stats_ptr,
     grad_ptr, grad_texels_ptr, partials_ptr,
     faces: tl.int64, rows: tl.int64,
-    H: tl.constexpr, C: tl.constexpr, HEADS: tl.constexpr, PARTS: tl.constexpr,
-    FOR_TEXELS: tl.constexpr,
+    H: tl.constexpr, C: tl.constexpr, HEADS: tl.constexpr, PARTS: tl.constexpr, STEPS: tl.constexpr,
+    GROUPS: tl.constexpr, FOR_TEXELS: tl.constexpr,
 ):  # fmt: skip
-    """Writes the texels' gradient, and this program's part of the directions' and the token's."""
+    """Writes the texels' gradient, and the share of GROUPS groups of faces in the other two."""
     LANES: tl.constexpr = TEAM // PARTS
     program = tl.program_id(0).to(tl.int64)
     stop_group = tl.minimum((program + 1) * GROUPS, tl.cdiv(faces, FACES))
@@ -204,7 +204,7 @@ def backward_kernel(
             grad_direction = _times_plus(apart, tl.where(first_lane, token_s, 0.0), grad_direction)
 
             for start in range(0, tl.max(size), STEPS * LANES):
-                element, valid = _next_texels(begin, size, start, C, LANES)
+                element, valid = _next_texels(begin, size, start, C, LANES, STEPS)
                 x = _load_texels(texels_ptr + element, valid, C, PARTS)
                 w, s, centred = _softmax_gradient(x, valid, direction, y, g, top, inverse)
                 grad_direction = _times_plus(_sum_over_steps(s, centred), 1.0, grad_direction)
@@ -222,18 +222,19 @@ def backward_kernel(
         tl.debug_barrier()  # the next heads read the texels' gradient that these wrote
 
 
-def _settings(heads: int, channels: int) -> dict[str, int]:
+def _settings(heads: int, channels: int, steps: int) -> dict[str, int]:
     """Tuples stay short, because compile time soars with their length."""
     parts = min(triton.next_power_of_2(triton.cdiv(channels, 4)), TEAM.value)
     at_once = min(triton.next_power_of_2(heads), 4 if parts == 1 else 2)
     settings = {"H": heads, "C": channels, "HEADS": at_once, "PARTS": parts, "num_warps": 1}
-    # Left to itself, ptxas may spill a few values of wide texels to stay at 128 registers.
-    return settings | {"maxnreg": 255} if parts > 1 else settings
+    # Wide texels have no room for more steps, and ptxas would spill to stay at 128 registers.
+    return settings | ({"STEPS": 4, "maxnreg": 255} if parts > 1 else {"STEPS": steps})
 
 
 def forward(inputs: tuple[Tensor, ...], pooled: Tensor, stats: Tensor) -> None:
     (faces, heads, channels), rows = pooled.shape, len(inputs[0])
-    settings = _settings(heads, channels)
+    steps = tuning.setting("texture_attention/forward", pooled.device)["steps"]
+    settings = _settings(heads, channels, steps)
     programs = triton.cdiv(faces, FACES.value) * triton.cdiv(heads, settings["HEADS"])
     with torch.cuda.device_of(pooled):
         forward_kernel[(programs,)](*inputs, pooled, stats, faces, rows, **settings)
@@ -244,12 +245,12 @@ def backward(
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The gradients of the texels (no rows unless asked for), the directions and the token."""
     (faces, heads, channels), rows = pooled.shape, len(inputs[0])
-    programs = triton.cdiv(faces, FACES.value * GROUPS.value)
+    tuned = tuning.setting("texture_attention/backward", pooled.device)
+    settings = _settings(heads, channels, tuned["steps"]) | {"GROUPS": tuned["groups"]}
+    programs = triton.cdiv(faces, FACES.value * tuned["groups"])
     grad_texels = pooled.new_empty(rows if for_texels else 0, channels)
     partials = pooled.new_empty(programs, heads, 2, channels)
     arguments = (*inputs, pooled, stats, grad, grad_texels, partials, faces, rows)
     with torch.cuda.device_of(pooled):
-        backward_kernel[(programs,)](
-            *arguments, **_settings(heads, channels), FOR_TEXELS=for_texels
-        )
+        backward_kernel[(programs,)](*arguments, **settings, FOR_TEXELS=for_texels)
     return grad_texels, partials[:, :, 0].sum(0), partials[:, :, 1].sum((0, 1))

@@ -12,6 +12,7 @@ from meshseg_kernels import (
     cluster_self_attention,
     dispatch,
     padded_cluster_attention,
+    tuning,
 )
 from meshseg_kernels.ragged import offsets_from_lengths
 from tests.support.accuracy import (
@@ -19,7 +20,7 @@ from tests.support.accuracy import (
     assert_repeats_exactly,
     outputs_and_gradients,
 )
-from tests.support.triton_compile import compile_kernels
+from tests.support.triton_compile import ARCHITECTURES, compile_kernels
 
 pytestmark = pytest.mark.triton
 
@@ -245,17 +246,17 @@ def test_compiles_once_for_all_lengths(device):
 
 
 def launch_every_setting():
-    from meshseg_kernels.cluster_attention import triton_launch
-
-    tables = {torch.bfloat16: triton_launch.PORTABLE, torch.float32: triton_launch.FLOAT32}
-    for dtype, table in tables.items():
-        for size in table:
-            outputs_and_gradients(cluster_attention, problem([2], "cpu", size=size, dtype=dtype))
+    for name in tuning.table(90):
+        if name.startswith("cluster_attention/forward/"):
+            *_, precision, size = name.split("/")
+            dtype = torch.float32 if precision == "float32" else torch.bfloat16
+            inputs = problem([2], "cpu", size=int(size), dtype=dtype)
+            outputs_and_gradients(cluster_attention, inputs)
 
 
 def test_every_launch_setting_compiles_for_every_architecture():
     kernels = compile_kernels(launch_every_setting)
-    assert len(kernels) == 4 * 5 * 3  # architectures, settings, kernels
+    assert len(kernels) == len(ARCHITECTURES) * 5 * 3  # settings, kernels
     assert not any(".tf32" in kernel.ptx for kernel in kernels)
     for kernel in (kernel for kernel in kernels if kernel.dtype == "torch.bfloat16"):
         if kernel.options["D"] <= 128:

@@ -3,7 +3,7 @@ from functools import partial
 import pytest
 import torch
 
-from meshseg_kernels import residual_norm
+from meshseg_kernels import residual_norm, rms_norm
 from tests.support.accuracy import (
     assert_as_accurate_as_torch,
     assert_repeats_exactly,
@@ -85,10 +85,12 @@ def test_registration_passes_opcheck(device):
 
 def launch_at_the_papers_width():
     inputs = [x.clone().requires_grad_() for x in problem(2, 256, "cpu", torch.bfloat16)]
-    residual_norm(*inputs, dropout=0.1).sum().backward()
+    rms_norm(residual_norm(*inputs, dropout=0.1), inputs[3]).sum().backward()
 
 
-def test_compiles_without_spills_and_with_wide_loads():
+def test_both_norms_compile_without_spills_and_with_wide_loads():
     for kernel in compile_kernels(launch_at_the_papers_width):
         assert kernel.spilled_bytes == 0, kernel
         assert "ld.global.b16" not in kernel.ptx, kernel
+        if kernel.name == "forward_kernel":
+            assert kernel.shared_bytes == 0, kernel  # no tile changes its layout

@@ -4,8 +4,10 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from meshseg_kernels import rms_norm
+from meshseg_kernels import dispatch, rms_norm
 from tests.support.accuracy import assert_as_accurate_as_torch, assert_repeats_exactly
+
+pytestmark = pytest.mark.triton
 
 
 @pytest.mark.parametrize("backend", [None, "reference"])
@@ -20,6 +22,10 @@ def test_equals_torch_on_strided_rows_and_stride_0_gradients(device, backend):
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
 @pytest.mark.parametrize("shape", [(700, 64), (70, 37), (1, 3), (0, 8)])
 def test_is_as_accurate_as_torch(device, dtype, shape):
+    if device.type == "cpu" and dispatch.use_gpu_kernels(device):
+        if dtype == torch.bfloat16:
+            pytest.skip("Triton's interpreter truncates to bfloat16, where a GPU rounds")
+        shape = min(shape[0], 133), shape[1]
     inputs = [torch.randn(size, device=device).to(dtype) for size in (shape, shape[1:])]
     assert_as_accurate_as_torch(rms_norm, partial(rms_norm, backend="reference"), inputs)
     assert_repeats_exactly(rms_norm, inputs)

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from benchmarks.measuring import peak_bytes
-from meshseg_kernels import dispatch, hybrid_scan, native, selective_scan
+from meshseg_kernels import dispatch, hybrid_scan, native, selective_scan, tuning
 from meshseg_kernels.ragged import offsets_from_lengths
 from meshseg_kernels.scan import native as launcher
 from meshseg_kernels.scan import registration
@@ -138,10 +138,10 @@ def test_strides_up_to_and_past_the_length(device, stride):
 
 
 @pytest.mark.parametrize("rate", [0.003, 30])
-def test_long_gpu_chunks_hand_on_their_state(device, monkeypatch, rate):
-    monkeypatch.setattr(launcher, "_GPU_WARPS", 1)
-    inputs, options = problem(device, [790, 13], channels=2, states=3, strides=(1, -2))
-    assert_matches_float64(inputs | {"A": inputs["A"] * rate}, options)
+def test_long_gpu_chunks_hand_on_their_state(device, rate):
+    inputs, options = problem(device, [2130, 13], channels=2, states=3, strides=(1, -3))
+    with tuning.trying("scan/float32", {"warps": 1, "longest_chunk": 1024}):
+        assert_matches_float64(inputs | {"A": inputs["A"] * rate}, options)
 
 
 def test_a_nan_stays_in_its_own_sequence(device):

@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from meshseg_kernels import texture_attention
-from tests.support.triton_compile import compile_kernels
+from tests.support.triton_compile import ARCHITECTURES, compile_kernels
 
 pytestmark = pytest.mark.triton
 
@@ -25,7 +25,7 @@ def launch_wide_texels():
 
 def test_the_presets_compile_once_for_every_chip_and_do_not_spill():
     kernels = compile_kernels(launch_the_presets)
-    assert len(kernels) == 4 * 2 * 2  # chips, presets and passes; lengths add none
+    assert len(kernels) == len(ARCHITECTURES) * 2 * 2  # presets and passes; lengths add none
     for kernel in kernels:
         assert kernel.spilled_bytes == 0, kernel
         # A tile laid out in another way than the kernels assume takes several times as many.

@@ -22,7 +22,19 @@ import tempfile
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
-SHARED_MEMORY_BYTES = {80: 166_912, 89: 101_376, 90: 232_448, 100: 232_448}  # for one block
+from meshseg_kernels import dispatch, native, tuning
+
+# For one block.
+SHARED_MEMORY_BYTES = {
+    80: 166_912,
+    86: 101_376,
+    89: 101_376,
+    90: 232_448,
+    100: 232_448,
+    120: 101_376,
+}
+_TUNED = {int(path.stem.removeprefix("sm_")) for path in tuning.FOLDER.glob("sm_*.json")}
+ARCHITECTURES = tuple(sorted({80, 89, 90, 100} | _TUNED))
 TENSOR_MEMORY_COLUMNS = 512
 ROOT = Path(__file__).parents[2]
 
@@ -38,9 +50,10 @@ class Kernel:
     registers: int
     spilled_bytes: int
     ptx: str = field(repr=False)
+    cubin: str = field(repr=False)  # in hexadecimal
 
 
-def compile_kernels(launch, architectures=tuple(SHARED_MEMORY_BYTES)):
+def compile_kernels(launch, architectures=ARCHITECTURES):
     """Each distinct kernel that `launch()` starts. Fails if one does not fit its chip."""
     environment = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
     with tempfile.TemporaryDirectory() as folder:
@@ -90,13 +103,12 @@ def _describe(compiled, architecture, first_argument, options):
         int(usage["REG"]),
         int(usage["STACK"]) + int(usage["LOCAL"]),
         compiled.asm["ptx"],
+        compiled.asm["cubin"].hex(),
     )
 
 
 def _main(path, name, report, *architectures):
     import triton
-
-    from meshseg_kernels import dispatch, native
 
     gpu, kernels, run = _AbsentGpu(), {}, triton.JITFunction.run
 

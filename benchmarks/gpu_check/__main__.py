@@ -13,6 +13,7 @@ from importlib import metadata
 from pathlib import Path
 
 from benchmarks.gpu_check import parts, running
+from benchmarks.gpu_check.adopting import adopt
 from benchmarks.gpu_check.preparing import prepare
 
 _PACKAGES = ("torch", "triton", "numpy", "lightning", "scikit-learn")
@@ -54,8 +55,8 @@ def _parser() -> argparse.ArgumentParser:
         "parts",
         nargs="*",
         metavar="PART",
-        help="prepare (online), or any of build, self-test, tests, sanitizer, training, benchmarks "
-        "and mamba-ssm; default: all but prepare and mamba-ssm",
+        help="prepare (online), adopt FILE, or any of build, self-test, tests, sanitizer, "
+        "training, benchmarks, mamba-ssm and sweep; default: all parts but the last two",
     )
     parser.add_argument("--rehearse", action="store_true", help="on the CPU, with tiny shapes")
     parser.add_argument("--out", type=Path, help="the results file's folder")
@@ -67,6 +68,14 @@ def main() -> int:
     options = parser.parse_args()
     if options.parts == ["prepare"]:
         prepare()
+        return 0
+    if options.parts[:1] == ["adopt"]:
+        if len(options.parts) != 2:
+            parser.error("adopt takes one results file")
+        try:
+            print(f"Wrote {adopt(Path(options.parts[1]))}")
+        except (OSError, ValueError) as error:
+            parser.error(str(error))
         return 0
     if options.rehearse:
         os.environ["CUDA_VISIBLE_DEVICES"] = ""

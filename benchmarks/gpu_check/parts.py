@@ -19,7 +19,8 @@ _MESHSEG = [*_PYTHON, "-m", "meshseg"]
 _SET_UP_SECONDS, _CHECK_SECONDS, _BENCHMARK_SECONDS, _MAMBA_SSM_SECONDS = 150, 240, 75, 420
 _NOT_PREPARED = "`prepare` has not fetched it"
 _NO_GPU = "a rehearsal has no GPU"
-_ON_REQUEST = "mamba-ssm"
+_SWEEP_SECONDS, _SWEEP_SPARE_SECONDS = 420, 40  # the spare is for starting and for finishing
+_ON_REQUEST = ("mamba-ssm", "sweep")
 
 
 def search_path(*more: Path) -> str:
@@ -88,7 +89,7 @@ def _mamba_ssm(scratch: Path, rehearse: bool) -> Part:
     source, built = scratch / "mamba-ssm-source", scratch / "mamba-ssm-build"
     archives = sorted(FOLDER.glob("mamba_ssm-*.tar.gz"))
     scan = ROOT / "benchmarks" / "meshseg_kernels" / "test_scan.py"
-    benchmark = _benchmark(_ON_REQUEST, scan, scratch, rehearse)
+    benchmark = _benchmark("mamba-ssm", scan, scratch, rehearse)
     commands = [
         ["mkdir", source],
         ["tar", "-C", source, "--strip-components=1", "-xf", *archives[-1:]],
@@ -104,18 +105,25 @@ def _mamba_ssm(scratch: Path, rehearse: bool) -> Part:
     )
 
 
+def _sweep(scratch: Path, rehearse: bool) -> Part:
+    report, seconds = scratch / "sweep.json", _SWEEP_SECONDS - _SWEEP_SPARE_SECONDS
+    command = [*_PYTHON, "-m", "benchmarks.gpu_check.sweep", report, f"--seconds={seconds}"]
+    command += ["--rehearse"] if rehearse else []
+    return Part("sweep", [command], _SWEEP_SECONDS, {"OMP_NUM_THREADS": "1"}, sweep_json=report)
+
+
 def plan(names: list[str], scratch: Path, rehearse: bool) -> list[Stage]:
-    """The set-up, then the parts or groups of parts named; by default, all but mamba-ssm."""
+    """The set-up, then the parts or groups of parts named; by default, all but two long ones."""
 
     def within(part: Part, name: str) -> bool:
         return f"{part.name}/".startswith(f"{name}/")
 
     def wanted(part: Part) -> bool:
-        return any(within(part, name) for name in names) if names else part.name != _ON_REQUEST
+        return any(within(part, name) for name in names) if names else part.name not in _ON_REQUEST
 
     set_up = _set_up(rehearse)
     rest = [_checks(scratch, rehearse), *_benchmarks(scratch, rehearse)]
-    rest.append([_mamba_ssm(scratch, rehearse)])
+    rest += [[_mamba_ssm(scratch, rehearse)], [_sweep(scratch, rehearse)]]
     known = [part for stage in (set_up, *rest) for part in stage]
     for name in names:
         if not any(within(part, name) for part in known):

@@ -27,6 +27,7 @@ class Part:
     environment: dict[str, str] = field(default_factory=dict)
     benchmark_json: Path | None = None
     not_run: str | None = None  # the reason
+    sweep_json: Path | None = None
 
 
 Stage = list[Part]  # parts that run side by side
@@ -80,6 +81,8 @@ async def _outcome(part: Part, seconds: float, logs: Path) -> dict[str, Any]:
     outcome["log_tail"] = [line[:300] for line in lines[-_LOG_LINES:]]
     if part.benchmark_json:
         outcome["benchmarks"] = _benchmark_reports(part.benchmark_json)
+    if part.sweep_json and part.sweep_json.exists():
+        outcome["sweep"] = json.loads(part.sweep_json.read_text())
     return outcome
 
 

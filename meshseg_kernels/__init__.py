@@ -9,6 +9,7 @@ from meshseg_kernels.cluster_attention.work_list import WorkList
 from meshseg_kernels.clustering.op import kmeans
 from meshseg_kernels.depthwise_conv.op import depthwise_conv
 from meshseg_kernels.face_texels.op import face_texels
+from meshseg_kernels.linear.op import linear
 from meshseg_kernels.ordering.op import OctreeLevel, ZOrder, build_octree, z_order, z_order_keys
 from meshseg_kernels.residual_norm.op import residual_norm
 from meshseg_kernels.rms_norm.op import rms_norm
@@ -32,6 +33,7 @@ __all__ = [
     "gather_rows",
     "hybrid_scan",
     "kmeans",
+    "linear",
     "nearest_points",
     "padded_cluster_attention",
     "poisson_disk_samples",

@@ -4,6 +4,7 @@ import functools
 import importlib
 from collections.abc import Callable
 from types import ModuleType
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -46,7 +47,13 @@ def cuda_module() -> ModuleType:
 
 def has_dense_rows(tensor: Tensor) -> bool:
     """Whether a kernel can take this as `Rows`: contiguous but for the first dimension's stride."""
-    return tensor.is_contiguous() or tensor[0].is_contiguous()
+    if tensor.is_contiguous():
+        return True
+    return (
+        tensor.stride(1) == 1
+        if tensor.dim() == 2 and tensor.shape[1] > 1
+        else tensor[0].is_contiguous()
+    )
 
 
 def dense_rows(tensor: Tensor) -> Tensor:
@@ -54,27 +61,54 @@ def dense_rows(tensor: Tensor) -> Tensor:
     return tensor if has_dense_rows(tensor) else tensor.contiguous()
 
 
-def _lower(value: Argument, kind: str, device: torch.device) -> object:
-    if not isinstance(value, Tensor):
-        if (value is None) == (kind in ("integer", "real")):
-            raise TypeError(f"expected {kind}, got {value!r}")
-        return (0, 0, 0) if value is None else float(value) if kind == "real" else int(value)
-    if value.device != device:
-        raise ValueError(f"expected all tensors on {device}, got one on {value.device}")
-    code = _CODES.get(value.dtype)
-    if code is None or kind not in ("rows", _DTYPES[code]):
-        raise TypeError(f"expected {kind}, got {value.dtype}")
-    if not (has_dense_rows(value) if kind == "rows" else value.is_contiguous()):
-        raise ValueError(f"a tensor of strides {value.stride()} is not dense enough for a kernel")
-    return value.data_ptr(), value.stride(0) if value.dim() else 0, code
+@functools.cache
+def _signature(module: ModuleType, name: str) -> tuple[Callable[..., int], list[Any]]:
+    """A function, and for each parameter int, float, a pointer's dtype, or Tensor for `Rows`."""
+    function, kinds = module.functions[name]
+    others = {"integer": int, "real": float, "rows": Tensor}
+    return function, [others.get(kind) or getattr(torch, kind) for kind in kinds]
 
 
 def _bind(
-    module: ModuleType, name: str, device: torch.device, arguments: tuple[Argument, ...]
+    module: ModuleType, name: str, device: torch.device, arguments: tuple[Any, ...]
 ) -> tuple[Callable[..., int], list[object]]:
-    function, kinds = module.functions[name]
-    values = [_lower(value, kind, device) for value, kind in zip(arguments, kinds, strict=True)]
+    """One flat loop, because small kernels take no longer than this does."""
+    function, kinds = _signature(module, name)
+    values: list[object] = []
+    for value, kind in zip(arguments, kinds, strict=True):
+        if kind is int or kind is float:
+            values.append(value if type(value) is kind else _number(value, kind))
+        elif value is None:
+            values.append((0, 0, 0))
+        elif (
+            getattr(value, "dtype", None) is kind
+            and value.device == device
+            and value.is_contiguous()
+        ):
+            values.append((value.data_ptr(), 0, 0))
+        else:
+            values.append(_rows(value, kind, device))
     return function, values
+
+
+def _number(value: Any, kind: type) -> object:
+    if isinstance(value, Tensor):
+        raise TypeError(f"expected {kind.__name__}, got a tensor")
+    return kind(value)
+
+
+def _rows(value: Argument, kind: object, device: torch.device) -> tuple[int, int, int]:
+    """Lowers `Rows`, or says why a tensor does not fit its parameter."""
+    if not isinstance(value, Tensor):
+        raise TypeError(f"expected a tensor, got {value!r}")
+    if value.device != device:
+        raise ValueError(f"expected all tensors on {device}, got one on {value.device}")
+    code = _CODES.get(value.dtype)
+    if code is None or (kind is not Tensor and kind is not value.dtype):
+        raise TypeError(f"expected {'rows' if kind is Tensor else kind}, got {value.dtype}")
+    if kind is not Tensor or not has_dense_rows(value):
+        raise ValueError(f"a tensor of strides {value.stride()} is not dense enough for a kernel")
+    return value.data_ptr(), value.stride(0) if value.dim() else 0, code
 
 
 def call(name: str, device: torch.device, *arguments: Argument) -> int:

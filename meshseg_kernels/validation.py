@@ -19,12 +19,15 @@ INDICES = (torch.int32, torch.int64)
 
 def check_shape(name: str, tensor: Tensor, *shape: int | str) -> None:
     """Raise unless `tensor` has this shape. A string, such as "N", stands for any size."""
-    if tensor.dim() != len(shape) or any(
-        not isinstance(want, str) and have != want
-        for have, want in zip(tensor.shape, shape, strict=True)
-    ):
-        wanted = ", ".join(str(size) for size in shape)
-        raise ValueError(f"{name} must have shape [{wanted}], not {list(tensor.shape)}")
+    sizes = tensor.shape
+    if len(sizes) == len(shape):
+        for have, want in zip(sizes, shape, strict=True):
+            if not isinstance(want, str) and have != want:
+                break
+        else:
+            return
+    wanted = ", ".join(str(size) for size in shape)
+    raise ValueError(f"{name} must have shape [{wanted}], not {list(sizes)}")
 
 
 def check_dtype(name: str, tensor: Tensor, *dtypes: torch.dtype) -> None:
@@ -43,9 +46,8 @@ def check_kernel_floats(**tensors: Tensor | None) -> None:
 
 
 def check_same_device(**tensors: Tensor | None) -> None:
-    devices = {name: tensor.device for name, tensor in tensors.items() if tensor is not None}
-    if len(set(devices.values())) > 1:
-        found = ", ".join(f"{name} on {device}" for name, device in devices.items())
+    if len({tensor.device for tensor in tensors.values() if tensor is not None}) > 1:
+        found = ", ".join(f"{name} on {x.device}" for name, x in tensors.items() if x is not None)
         raise ValueError(f"all tensors must be on one device, not {found}")
 
 

@@ -1,11 +1,8 @@
 // Float32 working copies of one head's rows.
 #pragma once
 
-#include <algorithm>
-#include <vector>
-
-#include "cluster_attention/product.h"
 #include "runtime/export.h"
+#include "runtime/product.h"
 
 namespace meshseg::attention {
 
@@ -18,48 +15,48 @@ struct Head {
   // Calls body(i, row) with a typed pointer to each of `count` rows from `first`.
   template <class Body>
   void for_rows(int64_t first, int64_t count, Body body) const {
-    with_float_type(rows.dtype, [&](auto type) {
-      for (int64_t i = 0; i < count; ++i) body(i, rows.row<decltype(type)>(first + i) + column);
+    with_float_type(rows.dtype, [=, stride = rows.stride](auto type) {
+      auto* row = rows.row<decltype(type)>(first) + column;
+      for (int64_t i = 0; i < count; ++i, row += stride) body(i, row);
     });
   }
 
   void load(int64_t first, int count, Matrix target) const {
-    for_rows(first, count, [&](int64_t i, const auto* row) {
-      for (int d = 0; d < size; ++d) target.row(i)[d] = to_float(row[d]);
+    for_rows(first, count, [=, size = size](int64_t i, const auto* row) {
+      float* copy = target.row(i);
+      if constexpr (std::is_same_v<decltype(row), const float*>) {
+        simd::for_vectors(size, [=](auto at) { simd::store(copy + at.first, at.load(row)); });
+      } else {
+        for (int d = 0; d < size; ++d) copy[d] = to_float(row[d]);
+      }
     });
   }
 
   // Row i is written times scale(i).
   template <class Scale>
   void store(int64_t first, int64_t count, Matrix source, Scale scale) const {
-    for_rows(first, count, [&](int64_t i, auto* row) {
+    for_rows(first, count, [=, size = size](int64_t i, auto* row) {
       using T = std::remove_pointer_t<decltype(row)>;
-      const float factor = scale(i);
-      for (int d = 0; d < size; ++d) row[d] = from_float<T>(source.row(i)[d] * factor);
+      const float *values = source.row(i), factor = scale(i);
+      if constexpr (std::is_same_v<T, float>) {
+        simd::for_vectors(size,
+                          [=](auto at) { at.store(row, simd::load(values + at.first) * factor); });
+      } else {
+        for (int d = 0; d < size; ++d) row[d] = from_float<T>(values[d] * factor);
+      }
     });
+  }
+
+  void fetch(int64_t first, int64_t count, Lookahead& ahead) const {
+    constexpr int64_t kMostRows = 256;  // a longer cluster has work enough to hide its loads
+    const int64_t bytes = rows.dtype == Dtype::kFloat32 ? 4 : 2, pitch = rows.stride * bytes;
+    const char* start = static_cast<const char*>(rows.data) + first * pitch + column * bytes;
+    ahead.add(start, std::min(count, kMostRows), size * bytes, pitch);
   }
 
   void store_zeros(int64_t first, int64_t count) const {
     for_rows(first, count, [&](int64_t, auto* row) { memset(row, 0, size * sizeof(*row)); });
   }
-};
-
-// A matrix that owns its memory, with the room that `multiply` needs.
-class Block : public Matrix {
- public:
-  void reserve(int64_t rows, int columns) {
-    // An odd number of cache lines, so that a column is spread over all of the cache's sets.
-    stride = (ceil_div(columns, kLine) | 1) * kLine;
-    lines_.resize(std::max<size_t>(lines_.size(), (rows + kTileRows) * stride / kLine + 1));
-    data = lines_.front().values;
-  }
-
- private:
-  static constexpr int kLine = 16;
-  struct alignas(kLine * sizeof(float)) Line {
-    float values[kLine];
-  };
-  std::vector<Line> lines_;
 };
 
 // Works in squares of four, which every instruction set can shuffle.

@@ -47,6 +47,15 @@ struct Workspace {
   }
 };
 
+// Whole vectors of a product go to a Block, or are added to it.
+void multiply_into(Matrix c, Left a, Matrix b, int rows, int columns, int depth, Lookahead& ahead,
+                   bool add = false) {
+  multiply(a, b, rows, columns, depth, ahead, [=](int64_t i, auto at, Floats sums) {
+    float* target = c.row(i) + at.first;
+    simd::store(target, add ? sums + simd::load(target) : sums);
+  });
+}
+
 float score_scale(int size) { return 1 / std::sqrt(static_cast<double>(size)); }
 
 // Turns scores into weights relative to the highest so far, and updates top, total and decay.
@@ -68,7 +77,7 @@ void softmax_step(Workspace& w, int keys, int queries, float scale) {
   }
 }
 
-void forward_tile(Entry tile, Head q, Head k, Head v, Head out, Stats stats) {
+void forward_tile(Entry tile, Head q, Head k, Head v, Head out, Stats stats, Lookahead& ahead) {
   const int queries = std::min<int64_t>(tile.count, kQueries), size = q.size;
   if (tile.key_count == 0) {
     std::fill_n(stats.top + tile.first, queries, 0.f);
@@ -83,15 +92,14 @@ void forward_tile(Entry tile, Head q, Head k, Head v, Head out, Stats stats) {
   for (int64_t done = 0; done < tile.key_count; done += kKeys) {
     const int keys = std::min<int64_t>(tile.key_count - done, kKeys);
     k.load(tile.key_first + done, keys, w.k);
-    multiply(w.k.left(), w.q_transposed, w.scores, keys, queries, size, Write::kAssign);
+    multiply_into(w.scores, w.k.left(), w.q_transposed, keys, queries, size, ahead);
     softmax_step(w, keys, queries, score_scale(size) * simd::kLog2e);
     for (int i = 0; done && i < queries; ++i) {
       const float decay = w.decay[i];
       for (int d = 0; d < size; ++d) w.sum.row(i)[d] *= decay;
     }
     v.load(tile.key_first + done, keys, w.v);
-    const Write write = done ? Write::kAdd : Write::kAssign;
-    multiply(w.scores.transposed(), w.v, w.sum, queries, size, keys, write);
+    multiply_into(w.sum, w.scores.transposed(), w.v, queries, size, keys, ahead, done > 0);
   }
   for (int i = 0; i < queries; ++i) {
     stats.top[tile.first + i] = w.top[i];
@@ -127,17 +135,16 @@ void load_queries(Workspace& w, int64_t first, int queries, Head q, Head out, He
   grad.load(first, queries, w.grad);
   transpose(w.grad, queries, q.size, w.grad_transposed);
   out.load(first, queries, w.sum);
-  for (int i = 0; i < queries; ++i) {
-    const float *a = w.grad.row(i), *b = w.sum.row(i);
-    Floats sums{};
-    int d = 0;
-    for (; d + kLanes <= q.size; d += kLanes) sums += simd::load(a + d) * simd::load(b + d);
-    for (w.delta[i] = simd::sum(sums); d < q.size; ++d) w.delta[i] += a[d] * b[d];
+  for (int row = 0; row < queries; row += kLanes) {
+    const Matrix a = w.grad.from(row), b = w.sum.from(row);
+    const auto product = [=](int i, auto at) { return at.load(a.row(i)) * at.load(b.row(i)); };
+    simd::store(w.delta + row, simd::row_sums(queries - row, q.size, product));
   }
 }
 
 // One thread takes a whole cluster, so the keys' gradients are summed in a fixed order.
-void backward_cluster(Entry cluster, Head q, Head k, Head v, Head out, Stats stats, Gradients d) {
+void backward_cluster(Entry cluster, Head q, Head k, Head v, Head out, Stats stats, Gradients d,
+                      Lookahead& ahead) {
   const int size = q.size;
   const float scale = score_scale(size);
   Workspace& w = Workspace::for_this_thread(size);
@@ -151,16 +158,13 @@ void backward_cluster(Entry cluster, Head q, Head k, Head v, Head out, Stats sta
     for (int64_t done = 0; done < cluster.key_count; done += kKeys) {
       const int keys = std::min<int64_t>(cluster.key_count - done, kKeys);
       k.load(cluster.key_first + done, keys, w.k);
-      multiply(w.k.left(), w.q_transposed, w.scores, keys, queries, size, Write::kAssign);
+      multiply_into(w.scores, w.k.left(), w.q_transposed, keys, queries, size, ahead);
       v.load(cluster.key_first + done, keys, w.v);
-      multiply(w.v.left(), w.grad_transposed, w.d_scores, keys, queries, size, Write::kAssign);
+      multiply_into(w.d_scores, w.v.left(), w.grad_transposed, keys, queries, size, ahead);
       softmax_backward(w, keys, queries, scale * simd::kLog2e);
-      const Write to_keys = row ? Write::kAdd : Write::kAssign;
-      const Write to_queries = done ? Write::kAdd : Write::kAssign;
-      const Matrix dk{w.dk.row(done), w.dk.stride}, dv{w.dv.row(done), w.dv.stride};
-      multiply(w.scores.left(), w.grad, dv, keys, size, queries, to_keys);
-      multiply(w.d_scores.left(), w.q, dk, keys, size, queries, to_keys);
-      multiply(w.d_scores.transposed(), w.k, w.sum, queries, size, keys, to_queries);
+      multiply_into(w.dv.from(done), w.scores.left(), w.grad, keys, size, queries, ahead, row > 0);
+      multiply_into(w.dk.from(done), w.d_scores.left(), w.q, keys, size, queries, ahead, row > 0);
+      multiply_into(w.sum, w.d_scores.transposed(), w.k, queries, size, keys, ahead, done > 0);
     }
     d.q.store(first, queries, w.sum, [=](int64_t) { return scale; });
   }
@@ -168,41 +172,80 @@ void backward_cluster(Entry cluster, Head q, Head k, Head v, Head out, Stats sta
   d.v.store(cluster.key_first, cluster.key_count, w.dv, [](int64_t) { return 1.f; });
 }
 
-// Each Rows is a tensor's first head. The others follow at its head stride, or `size` apart.
-void cluster_attention_forward(const Context& context, Rows q, int64_t q_head, Rows k,
-                               int64_t k_head, Rows v, int64_t v_head, Rows out, float* stats,
-                               const int32_t* tiles, int64_t entries, int64_t rows, int64_t kv_rows,
-                               int heads, int size) {
-  parallel_for(context, entries * heads, 1, [&](int64_t task, int64_t) {
-    const Entry tile(tiles + task / heads * 4, rows, kv_rows);
-    const int64_t h = task % heads;
-    if (tile.count == 0) return;
-    forward_tile(tile, {q, h * q_head, size}, {k, h * k_head, size}, {v, h * v_head, size},
-                 {out, h * size, size}, {stats + h * rows, stats + (heads + h) * rows});
-  });
+// A [T, H, D] tensor: its first head, and the distance to the next.
+struct Heads {
+  Rows rows;
+  int64_t stride;
+  int size;
+
+  Head operator[](int64_t head) const { return {rows, head * stride, size}; }
+};
+
+// Calls body(entry, head, ahead) for each head of each entry. A small cluster takes no longer to
+// compute than to load, so a thread takes a few in a row, and fetches each during the one before.
+template <class Fetch, class Body>
+void for_heads(const Context& context, int64_t entries, int heads, int steps, Fetch fetch,
+               Body body) {
+  constexpr int kRunsPerThread = 8, kLongestRun = 16;
+  const int64_t tasks = entries * heads, even = tasks / (kRunsPerThread * context.threads);
+  parallel_for(context, tasks, clamp<int64_t>(even, 1, kLongestRun),
+               [&](int64_t begin, int64_t end) {
+                 for (int64_t task = begin; task < end; ++task) {
+                   Lookahead ahead(steps);
+                   if (task + 1 < end) fetch((task + 1) / heads, (task + 1) % heads, ahead);
+                   body(task / heads, task % heads, ahead);
+                 }
+               });
 }
 
-void cluster_attention_backward(const Context& context, Rows q, int64_t q_head, Rows k,
-                                int64_t k_head, Rows v, int64_t v_head, Rows grad,
-                                int64_t grad_head, Rows out, Rows dq, Rows dk, Rows dv,
-                                float* stats, const int32_t* segments, int64_t entries,
-                                int64_t rows, int64_t kv_rows, int heads, int size) {
+constexpr int kForwardSteps = 64, kBackwardSteps = 128;  // the tiles of a small cluster's products
+
+void cluster_attention_forward(const Context& context, Rows q_rows, int64_t q_head, Rows k_rows,
+                               int64_t k_head, Rows v_rows, int64_t v_head, Rows out_rows,
+                               float* stats, const int32_t* tiles, int64_t entries, int64_t rows,
+                               int64_t kv_rows, int heads, int size) {
+  const Heads q{q_rows, q_head, size}, k{k_rows, k_head, size}, v{v_rows, v_head, size};
+  const Heads out{out_rows, size, size};
+  const auto fetch = [&](int64_t index, int64_t h, Lookahead& ahead) {
+    const Entry tile(tiles + index * 4, rows, kv_rows);
+    for (const Heads& x : {q, out}) x[h].fetch(tile.first, tile.count, ahead);
+    for (const Heads& x : {k, v}) x[h].fetch(tile.key_first, tile.key_count, ahead);
+  };
+  for_heads(context, entries, heads, kForwardSteps, fetch,
+            [&](int64_t index, int64_t h, Lookahead& ahead) {
+              const Entry tile(tiles + index * 4, rows, kv_rows);
+              const Stats head_stats{stats + h * rows, stats + (heads + h) * rows};
+              if (tile.count) forward_tile(tile, q[h], k[h], v[h], out[h], head_stats, ahead);
+            });
+}
+
+void cluster_attention_backward(const Context& context, Rows q_rows, int64_t q_head, Rows k_rows,
+                                int64_t k_head, Rows v_rows, int64_t v_head, Rows grad_rows,
+                                int64_t grad_head, Rows out_rows, Rows dq_rows, Rows dk_rows,
+                                Rows dv_rows, float* stats, const int32_t* segments,
+                                int64_t entries, int64_t rows, int64_t kv_rows, int heads,
+                                int size) {
+  const Heads q{q_rows, q_head, size}, k{k_rows, k_head, size}, v{v_rows, v_head, size};
+  const Heads grad{grad_rows, grad_head, size}, out{out_rows, size, size};
+  const Heads dq{dq_rows, size, size}, dk{dk_rows, size, size}, dv{dv_rows, size, size};
+  const auto fetch = [&](int64_t index, int64_t h, Lookahead& ahead) {
+    const Entry cluster(segments + index * 4, rows, kv_rows);
+    for (const Heads& x : {q, grad, out, dq}) x[h].fetch(cluster.first, cluster.count, ahead);
+    for (const Heads& x : {k, v, dk, dv}) x[h].fetch(cluster.key_first, cluster.key_count, ahead);
+  };
   // The last segment is empty, and only marks the end of the keys.
-  parallel_for(context, (entries - 1) * heads, 1, [&](int64_t task, int64_t) {
-    const int32_t* entry = segments + task / heads * 4;
-    const Entry cluster(entry, rows, kv_rows), next(entry + 4, rows, kv_rows);
-    const int64_t h = task % heads, column = h * size;
-    const Gradients d{
-        {grad, h * grad_head, size}, {dq, column, size}, {dk, column, size}, {dv, column, size}};
-    if (cluster.count && cluster.key_count) {
-      backward_cluster(cluster, {q, h * q_head, size}, {k, h * k_head, size}, {v, h * v_head, size},
-                       {out, column, size}, {stats + h * rows, stats + (heads + h) * rows}, d);
-      return;
-    }
-    d.q.store_zeros(cluster.first, cluster.count);
-    for (const Head& head : {d.k, d.v})
-      head.store_zeros(cluster.key_first, next.key_first - cluster.key_first);
-  });
+  for_heads(context, entries - 1, heads, kBackwardSteps, fetch,
+            [&](int64_t index, int64_t h, Lookahead& ahead) {
+              const int32_t* entry = segments + index * 4;
+              const Entry cluster(entry, rows, kv_rows), next(entry + 4, rows, kv_rows);
+              const Gradients d{grad[h], dq[h], dk[h], dv[h]};
+              const Stats head_stats{stats + h * rows, stats + (heads + h) * rows};
+              if (cluster.count && cluster.key_count)
+                return backward_cluster(cluster, q[h], k[h], v[h], out[h], head_stats, d, ahead);
+              d.q.store_zeros(cluster.first, cluster.count);
+              for (const Head& head : {d.k, d.v})
+                head.store_zeros(cluster.key_first, next.key_first - cluster.key_first);
+            });
 }
 
 }  // namespace

@@ -1,18 +1,20 @@
 // Bias, dropout, residual and layer norm in one pass over the rows.
 //
-// The backward pass recomputes the mask and the statistics. Each step covers a group of rows
-// before the next begins, so that one row's reductions overlap with another's.
+// The backward pass recomputes the mask and the statistics. Each step covers as many rows as a
+// vector has lanes, so that their sums share the work across lanes.
 #include <cmath>
 #include <vector>
 
+#include "runtime/lanes.h"
 #include "runtime/parallel.h"
-#include "runtime/simd.h"
 
 namespace meshseg {
 namespace {
 
+using simd::Floats;
+using simd::kLanes;
+
 constexpr int kMaskShift = 8;  // 32 - MASK_BITS in reference.py
-constexpr int kGroup = 8;      // rows
 
 uint32_t hash(uint32_t x) {
   x = (x ^ x >> 16) * 0x21F0AAADu;
@@ -27,38 +29,36 @@ struct Inputs {
   float scale, eps;
 };
 
-// A few rows of the sum, less their means, with dropout's factors and 1 / deviation.
+// kLanes rows of the sum, less their means, with dropout's factors and 1 / deviation.
 class Group {
  public:
   explicit Group(const Inputs& in)
-      : in_(in),
-        centred_(kGroup * in.columns),
-        factors_(centred_.size(), 1),
-        ones_(in.columns, 1) {}
+      : in_(in), centred_(kLanes * in.columns), factors_(centred_.size(), 1) {}
 
-  float* centred(int i) { return &centred_[i * in_.columns]; }
-  float* factors(int i) { return &factors_[i * in_.columns]; }
-  float mean(const float* row) const { return simd::mean_product(row, ones_.data(), in_.columns); }
+  float* centred() { return centred_.data(); }
+  const float* factors() const { return factors_.data(); }
 
-  void load(int64_t first, int count) {
-    const int columns = in_.columns;
-    float means[kGroup];
-    for (int i = 0; i < count; ++i) {
-      if (in_.seed) draw_factors(first + i, factors(i));
-      const float *x = in_.x + (first + i) * columns, *branch = in_.branch + (first + i) * columns;
-      const float *bias = in_.branch_bias, *factor = factors(i);
-      float* __restrict total = centred(i);
-      for (int c = 0; c < columns; ++c) total[c] = x[c] + (branch[c] + bias[c]) * factor[c];
-      means[i] = mean(total);
-    }
-    for (int i = 0; i < count; ++i) {
-      float* __restrict row = centred(i);
-      for (int c = 0; c < columns; ++c) row[c] -= means[i];
-      inverse[i] = 1 / std::sqrt(simd::mean_product(row, row, columns) + in_.eps);
-    }
+  // Returns each row's 1 / deviation.
+  Floats load(int64_t first, int count) {
+    const int64_t columns = in_.columns;
+    const float *x = in_.x + first * columns, *branch = in_.branch + first * columns;
+    const float *bias = in_.branch_bias, *factor = factors();
+    float* total = centred();
+    for (int i = 0; in_.seed && i < count; ++i) draw_factors(first + i, &factors_[i * columns]);
+    const Floats mean = simd::row_means(count, columns, [=](int i, auto at) {
+      const int64_t row = i * columns;
+      const Floats added = (at.load(branch + row) + at.load(bias)) * at.load(factor + row);
+      const Floats sum = at.load(x + row) + added;
+      at.store(total + row, sum);
+      return sum;
+    });
+    const Floats variance = simd::row_means(count, columns, [=](int i, auto at) {
+      const Floats offset = at.only(at.load(total + i * columns) - mean[i]);
+      at.store(total + i * columns, offset);
+      return offset * offset;
+    });
+    return simd::inverse_root(variance + in_.eps);
   }
-
-  float inverse[kGroup];
 
  private:
   void draw_factors(int64_t row, float* __restrict factor) const {
@@ -68,19 +68,8 @@ class Group {
   }
 
   const Inputs in_;
-  std::vector<float> centred_, factors_, ones_;
+  std::vector<float> centred_, factors_;
 };
-
-// Calls body(group, i, row) for each row in [begin, end), which is row i of the group.
-template <class Body>
-void for_rows(const Inputs& inputs, int64_t begin, int64_t end, Body body) {
-  Group group(inputs);
-  for (int64_t first = begin; first < end; first += kGroup) {
-    const int count = std::min<int64_t>(end - first, kGroup);
-    group.load(first, count);
-    for (int i = 0; i < count; ++i) body(group, i, first + i);
-  }
-}
 
 void residual_norm_forward(const Context& context, const float* x, const float* branch,
                            const float* branch_bias, const float* weight, const float* bias,
@@ -88,11 +77,18 @@ void residual_norm_forward(const Context& context, const float* x, const float* 
                            int threshold, float scale, float eps, int run) {
   const Inputs inputs{x, branch, branch_bias, seed, columns, threshold, scale, eps};
   parallel_for(context, rows, run, [=](int64_t begin, int64_t end) {
-    for_rows(inputs, begin, end, [=](Group& group, int i, int64_t row) {
-      const float *centred = group.centred(i), inverse = group.inverse[i];
-      float* __restrict y = out + row * columns;
-      for (int c = 0; c < columns; ++c) y[c] = centred[c] * inverse * weight[c] + bias[c];
-    });
+    Group group(inputs);
+    for (int64_t first = begin; first < end; first += kLanes) {
+      const int count = std::min<int64_t>(end - first, kLanes);
+      const Floats inverse = group.load(first, count);
+      for (int i = 0; i < count; ++i) {
+        const float *centred = group.centred() + i * columns, factor = inverse[i];
+        float* y = out + (first + i) * columns;
+        simd::for_vectors(columns, [=](auto at) {
+          at.store(y, at.load(centred) * factor * at.load(weight) + at.load(bias));
+        });
+      }
+    }
   });
 }
 
@@ -104,32 +100,42 @@ void residual_norm_backward(const Context& context, const float* x, const float*
                             int run) {
   const Inputs inputs{x, branch, branch_bias, seed, columns, threshold, scale, eps};
   parallel_for(context, rows, run, [=](int64_t begin, int64_t end) {
-    // A group's rows are summed first, which keeps the rounding error of a long sum down.
-    std::vector<float> recent(3 * columns);
-    float *d_branch_bias = recent.data(), *d_weight = d_branch_bias + columns;
-    float *d_bias = d_weight + columns, *totals = sums + begin / run * 3 * columns;
-    std::fill_n(totals, recent.size(), 0.f);
-    for_rows(inputs, begin, end, [=, &recent](Group& group, int i, int64_t row) {
-      const float *centred = group.centred(i), *factor = group.factors(i);
-      const float *g = grad + row * columns, inverse = group.inverse[i];
-      float *to_x = dx + row * columns, *to_branch = d_branch + row * columns;
-#pragma omp simd
-      for (int c = 0; c < columns; ++c) {
-        to_x[c] = g[c] * weight[c];
-        d_weight[c] += g[c] * (centred[c] * inverse);
-        d_bias[c] += g[c];
-      }
-      const float mean = group.mean(to_x);
-      const float along = simd::mean_product(to_x, centred, columns) * inverse * inverse;
-#pragma omp simd
-      for (int c = 0; c < columns; ++c) {
-        to_x[c] = (to_x[c] - mean - centred[c] * along) * inverse;
-        to_branch[c] = to_x[c] * factor[c];
-        d_branch_bias[c] += to_branch[c];
-      }
-      if (i + 1 < kGroup && row + 1 < end) return;
-      for (int c = 0; c < 3 * columns; ++c) totals[c] += std::exchange(recent[c], 0.f);
-    });
+    Group group(inputs);
+    float* totals = sums + begin / run * 3 * columns;
+    std::fill_n(totals, 3 * columns, 0.f);
+    for (int64_t first = begin; first < end; first += kLanes) {
+      const int count = std::min<int64_t>(end - first, kLanes);
+      const Floats inverse = group.load(first, count);
+      const float *centred = group.centred(), *factors = group.factors();
+      const float* g = grad + first * columns;
+      float *to_x = dx + first * columns, *to_branch = d_branch + first * columns;
+      const auto scaled = [=](int i, auto at) {
+        const Floats product = at.load(g + i * columns) * at.load(weight);
+        at.store(to_x + i * columns, product);
+        return product;
+      };
+      const auto projected = [=](int i, auto at) {
+        return at.load(to_x + i * columns) * at.load(centred + i * columns);
+      };
+      const Floats mean = simd::row_means(count, columns, scaled);
+      const Floats along = simd::row_means(count, columns, projected) * inverse * inverse;
+      // A group's rows are summed first, which keeps the rounding error of a long sum down.
+      simd::for_vectors(columns, [=](auto at) {
+        Floats recent[3] = {};
+        for (int64_t i = 0, row = 0; i < count; ++i, row += columns) {
+          const Floats offset = at.load(centred + row), incoming = at.load(g + row);
+          const Floats d = (at.load(to_x + row) - mean[i] - offset * along[i]) * inverse[i];
+          const Floats dropped = d * at.load(factors + row);
+          at.store(to_x + row, d);
+          at.store(to_branch + row, dropped);
+          recent[0] += dropped;
+          recent[1] += incoming * (offset * inverse[i]);
+          recent[2] += incoming;
+        }
+        for (int k = 0; k < 3; ++k)
+          at.store(totals + k * columns, at.load(totals + k * columns) + recent[k]);
+      });
+    }
   });
 }
 

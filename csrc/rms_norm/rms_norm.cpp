@@ -1,26 +1,36 @@
 // RMSNorm on the CPU, where torch takes a pass over memory for each step of the formula.
-#include <cmath>
-
+#include "runtime/lanes.h"
 #include "runtime/parallel.h"
-#include "runtime/simd.h"
 
 namespace meshseg {
 namespace {
 
+using simd::Floats;
+using simd::kLanes;
+
 constexpr int64_t kRowsPerRun = 256;
 
-float inverse_rms(const float* x, int64_t channels, float eps) {
-  return 1.f / std::sqrt(simd::mean_product(x, x, channels) + eps);
+// Lane i is for row i of `x`.
+Floats inverse_rms(const float* x, int count, int64_t channels, float eps) {
+  const auto square = [=](int i, auto at) {
+    const Floats value = at.load(x + i * channels);
+    return value * value;
+  };
+  return simd::inverse_root(simd::row_means(count, channels, square) + eps);
 }
 
 void rms_norm(const Context& context, const float* x, int64_t rows, int64_t channels,
               const float* weight, float eps, float* out) {
-  parallel_for(context, rows, kRowsPerRun, [&](int64_t begin, int64_t end) {
-    for (int64_t t = begin; t < end; ++t) {
-      const float* row = x + t * channels;
-      float* __restrict y = out + t * channels;
-      const float scale = inverse_rms(row, channels, eps);
-      for (int64_t c = 0; c < channels; ++c) y[c] = row[c] * scale * weight[c];
+  parallel_for(context, rows, kRowsPerRun, [=](int64_t begin, int64_t end) {
+    for (int64_t first = begin; first < end; first += kLanes) {
+      const int count = std::min<int64_t>(end - first, kLanes);
+      const Floats scales = inverse_rms(x + first * channels, count, channels, eps);
+      for (int i = 0; i < count; ++i) {
+        const float *row = x + (first + i) * channels, scale = scales[i];
+        float* y = out + (first + i) * channels;
+        simd::for_vectors(channels,
+                          [=](auto at) { at.store(y, at.load(row) * scale * at.load(weight)); });
+      }
     }
   });
 }
@@ -29,19 +39,27 @@ void rms_norm(const Context& context, const float* x, int64_t rows, int64_t chan
 void rms_norm_backward(const Context& context, const float* x, int64_t rows, int64_t channels,
                        const float* weight, float eps, const float* grad, float* grad_x,
                        int64_t rows_per_run, float* sums) {
-  parallel_for(context, rows, rows_per_run, [&](int64_t begin, int64_t end) {
-    float* __restrict sum = sums + begin / rows_per_run * channels;
+  parallel_for(context, rows, rows_per_run, [=](int64_t begin, int64_t end) {
+    float* sum = sums + begin / rows_per_run * channels;
     std::fill_n(sum, channels, 0.f);
-    for (int64_t t = begin; t < end; ++t) {
-      const float *row = x + t * channels, *g = grad + t * channels;
-      float* dx = grad_x + t * channels;
-      const float scale = inverse_rms(row, channels, eps);
-      for (int64_t c = 0; c < channels; ++c) {
-        dx[c] = g[c] * weight[c];
-        sum[c] += g[c] * (row[c] * scale);
+    for (int64_t first = begin; first < end; first += kLanes) {
+      const int count = std::min<int64_t>(end - first, kLanes);
+      const float *values = x + first * channels, *g = grad + first * channels;
+      float* dx = grad_x + first * channels;
+      const Floats scales = inverse_rms(values, count, channels, eps);
+      const Floats along_x =
+          scales * scales * simd::row_means(count, channels, [=](int i, auto at) {
+            const Floats scaled = at.load(g + i * channels) * at.load(weight);
+            at.store(dx + i * channels, scaled);
+            return scaled * at.load(values + i * channels);
+          });
+      for (int64_t i = 0, row = 0; i < count; ++i, row += channels) {
+        simd::for_vectors(channels, [=, scale = scales[i], along = along_x[i]](auto at) {
+          const Floats value = at.load(values + row);
+          at.store(dx + row, (at.load(dx + row) - value * along) * scale);
+          at.store(sum, at.load(sum) + at.load(g + row) * (value * scale));
+        });
       }
-      const float along_x = simd::mean_product(dx, row, channels) * scale * scale;
-      for (int64_t c = 0; c < channels; ++c) dx[c] = (dx[c] - row[c] * along_x) * scale;
     }
   });
 }

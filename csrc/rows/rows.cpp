@@ -1,6 +1,7 @@
 // Sums of listed rows, and their transpose for segments, on the CPU.
 #include "rows/lists.h"
 #include "runtime/parallel.h"
+#include "runtime/simd.h"
 
 namespace meshseg {
 namespace {
@@ -22,6 +23,35 @@ void sum_list(Rows x, const RowLists& lists, Segment list, float scale, int64_t 
   for (int64_t c = 0; c < channels; ++c) out[c] = from_float<T>(sum[c] * scale);
 }
 
+// Float32 rows are summed in registers, kVectors at a time from column `first`. Returns where it
+// stopped. `rows` are the list's.
+template <int kVectors>
+int64_t sum_vectors(const float* const* rows, int count, float scale, int64_t first,
+                    int64_t channels, float* out) {
+  using simd::kLanes;
+  for (; first + kVectors * kLanes <= channels; first += kVectors * kLanes) {
+    simd::Floats sums[kVectors];
+    for (int j = 0; j < kVectors; ++j) sums[j] = simd::load(rows[0] + first + j * kLanes);
+    for (int i = 1; i < count; ++i)
+      for (int j = 0; j < kVectors; ++j) sums[j] += simd::load(rows[i] + first + j * kLanes);
+    for (int j = 0; j < kVectors; ++j) simd::store(out + first + j * kLanes, sums[j] * scale);
+  }
+  return first;
+}
+
+// The same sums as `sum_list`, for the common case. Returns whether this was it.
+bool sum_short_list(Rows x, const RowLists& lists, Segment list, float scale, int64_t channels,
+                    float* out) {
+  constexpr int kLongest = 16;
+  const int64_t count = list.size();
+  if (count < 1 || count > kLongest || channels % simd::kLanes) return false;
+  const float* rows[kLongest];
+  for (int i = 0; i < count; ++i) rows[i] = x.row<float>(lists.source(list.begin + i));
+  const int64_t done = sum_vectors<4>(rows, count, scale, 0, channels, out);
+  sum_vectors<1>(rows, count, scale, done, channels, out);
+  return true;
+}
+
 void sum_rows(const Context& context, Rows x, int64_t rows, int64_t channels,
               const int64_t* offsets, const int64_t* sources, int64_t entries, int64_t divisor,
               Rows out, int64_t count) {
@@ -33,7 +63,10 @@ void sum_rows(const Context& context, Rows x, int64_t rows, int64_t channels,
       std::vector<float> sum(channels);
       for (int64_t i = begin; i < end; ++i) {
         const Segment list = lists.list(i);
-        sum_list(x, lists, list, list_scale(list, divisor), channels, sum.data(), out.row<T>(i));
+        const float scale = list_scale(list, divisor);
+        if constexpr (std::is_same_v<T, float>)
+          if (sum_short_list(x, lists, list, scale, channels, out.row<T>(i))) continue;
+        sum_list(x, lists, list, scale, channels, sum.data(), out.row<T>(i));
       }
     });
   });

@@ -66,13 +66,4 @@ inline Floats exp2(Floats x) {
   return (exp2_secant(f) * f + 1.f) * shifted_exp2(shifted);
 }
 
-inline float mean_product(const float* a, const float* b, int64_t channels) {
-  Floats lanes{};
-  int64_t c = 0;
-  for (; c + kLanes <= channels; c += kLanes) lanes += load(a + c) * load(b + c);
-  float total = sum(lanes);
-  for (; c < channels; ++c) total += a[c] * b[c];
-  return total / static_cast<float>(channels);
-}
-
 }  // namespace meshseg::simd

@@ -2,29 +2,10 @@
 // each from the one that the forward pass saved.
 #pragma once
 
+#include "runtime/lanes.h"
 #include "scan/cpu_chunk.h"
 
 namespace meshseg::scan {
-
-// Adds the lanes that are kApart apart: of `a` in the lower lane of a pair, and of `b` in the
-// upper.
-template <int kApart, int... I>
-Floats add_pairs(Floats a, Floats b, std::integer_sequence<int, I...>) {
-  const Floats staying = __builtin_shufflevector(a, b, (I & kApart ? I + kLanes : I)...);
-  const Floats moving = __builtin_shufflevector(a, b, (I & kApart ? I : I + kLanes)...);
-  return staying + __builtin_shufflevector(moving, moving, (I ^ kApart)...);
-}
-
-// Lane i of the result is the sum of the lanes of x[i].
-template <int kCount = kLanes>
-__attribute__((always_inline)) inline Floats sum_each(const Floats* x) {
-  if constexpr (kCount == 1) {
-    return *x;
-  } else {
-    return add_pairs<kCount / 2>(sum_each<kCount / 2>(x), sum_each<kCount / 2>(x + kCount / 2),
-                                 std::make_integer_sequence<int, kLanes>{});
-  }
-}
 
 // One branch of one task. The branch's weight is applied only to what is written.
 class BackwardScan {
@@ -185,7 +166,7 @@ class BackwardScan {
   __attribute__((noinline)) void write_slab_sums() {
     const int width = 2 * in_.states;
     for (int i = 0; i < chunk_.size * width; i += kLanes)
-      grad_BC_[i / kLanes] = chunk_.weight * sum_each(&grad_BC_[i]);
+      grad_BC_[i / kLanes] = chunk_.weight * simd::sum_each(&grad_BC_[i]);
     const float* from = reinterpret_cast<const float*>(grad_BC_.data());
     const int64_t first_row = (int64_t{task_.slab} * in_.branches + branch_) * in_.rows;
     for (int t = 0; t < chunk_.size; ++t) {

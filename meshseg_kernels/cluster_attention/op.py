@@ -9,6 +9,7 @@ from meshseg_kernels import dispatch, validation
 from meshseg_kernels.cluster_attention import native, reference
 from meshseg_kernels.cluster_attention.work_list import WorkList
 from meshseg_kernels.dispatch import Backend
+from meshseg_kernels.operators import registered
 
 MAX_HEAD_SIZE = 256
 MAX_HEADS = 2**13
@@ -119,11 +120,12 @@ def _attend(inputs: list[Tensor], work: WorkList) -> Tensor:
         raise ValueError(f"the head size must be from 1 to {MAX_HEAD_SIZE}, not {head_size}")
     if inputs[0].shape[-2] > MAX_HEADS:
         raise ValueError(f"there can be at most {MAX_HEADS} heads, not {inputs[0].shape[-2]}")
-    return _forward(inputs, work.segments, work.query_tiles, work.key_tiles)[0]
+    q, k, v = inputs if len(inputs) == 3 else (inputs[0], None, None)
+    return _forward(q, k, v, work.segments, work.query_tiles, work.key_tiles)[0]
 
 
 def _unpack(tensors: list[Tensor]) -> tuple[Tensor, ...]:
-    """The registered ops take either [q, k, v] or [qkv]."""
+    """The backward op takes either [q, k, v] or [qkv]."""
     return tuple(tensors) if len(tensors) == 3 else tensors[0].unbind(1)
 
 
@@ -132,12 +134,18 @@ def _dense_heads(x: Tensor) -> Tensor:
     return x if usable else x.clone(memory_format=torch.contiguous_format)
 
 
-@torch.library.custom_op("meshseg::cluster_attention", mutates_args=())
+@registered("cluster_attention")
 def _forward(
-    inputs: list[Tensor], segments: Tensor, query_tiles: Tensor, key_tiles: Tensor
+    q: Tensor,
+    k: Tensor | None,
+    v: Tensor | None,
+    segments: Tensor,
+    query_tiles: Tensor,
+    key_tiles: Tensor,
 ) -> tuple[Tensor, Tensor]:
-    q, k, v = map(_dense_heads, _unpack(inputs))
-    out, stats = _empty_outputs(inputs)
+    """Without k and v, q is [T, 3, H, D] and holds all three."""
+    q, k, v = map(_dense_heads, q.unbind(1) if k is None or v is None else (q, k, v))
+    out, stats = _empty_outputs(q)
     if not (q.numel() and k.numel()):
         return out.zero_(), stats.zero_()
     if dispatch.use_gpu_kernels(q.device):
@@ -150,14 +158,13 @@ def _forward(
 
 
 @_forward.register_fake
-def _empty_outputs(inputs: list[Tensor], *_: Tensor) -> tuple[Tensor, Tensor]:
+def _empty_outputs(q: Tensor, *_: Tensor | None) -> tuple[Tensor, Tensor]:
     """The output [T, H, D], and two numbers from each query's softmax as [2, H, T]."""
-    q = inputs[0]
     rows, heads, head_size = q.shape[0], *q.shape[-2:]
     return q.new_empty(rows, heads, head_size), q.new_empty(2, heads, rows, dtype=torch.float32)
 
 
-@torch.library.custom_op("meshseg::cluster_attention_backward", mutates_args=())
+@registered("cluster_attention_backward")
 def _backward(
     inputs: list[Tensor],
     grad: Tensor,
@@ -189,12 +196,14 @@ def _empty_gradients(inputs: list[Tensor], *_: Tensor) -> list[Tensor]:
 def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
     ctx.mark_non_differentiable(output[1])
     ctx.set_materialize_grads(False)
-    ctx.save_for_backward(*inputs[0], *output, *inputs[1:])
+    ctx.save_for_backward(*inputs[:3], *output, *inputs[3:])
 
 
-def _differentiate(ctx: Any, grad: Tensor, _: None) -> tuple[list[Tensor], None, None, None]:
+def _differentiate(ctx: Any, grad: Tensor, _: None) -> tuple[Tensor | None, ...]:
     *inputs, out, stats, segments, query_tiles, key_tiles = ctx.saved_tensors
-    return _backward(inputs, grad, out, stats, segments, query_tiles, key_tiles), None, None, None
+    inputs = [x for x in inputs if x is not None]
+    gradients = _backward(inputs, grad, out, stats, segments, query_tiles, key_tiles)
+    return *gradients, *[None] * (6 - len(gradients))
 
 
 _forward.register_autograd(_differentiate, setup_context=_save)

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from meshseg_kernels.clustering import native, reference
 from meshseg_kernels.dispatch import Backend, use_reference
+from meshseg_kernels.operators import registered
 from meshseg_kernels.ordering.op import check_points
 from meshseg_kernels.ragged import offsets_or_whole
 from meshseg_kernels.validation import checked_offsets, require
@@ -14,7 +15,7 @@ from meshseg_kernels.validation import checked_offsets, require
 MAX_CLUSTERS = 2**16
 
 
-@torch.library.custom_op("meshseg::kmeans", mutates_args=())
+@registered("kmeans")
 def _kmeans(points: Tensor, k: int, offsets: Tensor | None, seed: int) -> tuple[Tensor, Tensor]:
     if offsets is not None:
         offsets = checked_offsets("offsets", offsets, len(points))

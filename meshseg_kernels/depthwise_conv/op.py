@@ -8,6 +8,7 @@ from torch import Tensor
 from meshseg_kernels import native
 from meshseg_kernels.depthwise_conv import reference
 from meshseg_kernels.dispatch import Backend, use_reference
+from meshseg_kernels.operators import registered
 from meshseg_kernels.validation import (
     check_kernel_floats,
     check_offsets_shape,
@@ -36,7 +37,7 @@ def _convolve(x: Tensor, weight: Tensor, bias: Tensor | None, offsets: Tensor, l
     return out
 
 
-@torch.library.custom_op("meshseg::depthwise_conv", mutates_args=())
+@registered("depthwise_conv")
 def _forward(x: Tensor, weight: Tensor, bias: Tensor | None, offsets: Tensor) -> Tensor:
     offsets = checked_offsets("offsets", offsets, len(x))
     return _convolve(x, weight, bias, offsets, (weight.shape[1] - 1) // 2)
@@ -47,7 +48,7 @@ def _(x: Tensor, weight: Tensor, bias: Tensor | None, offsets: Tensor) -> Tensor
     return x.new_empty(x.shape)
 
 
-@torch.library.custom_op("meshseg::depthwise_conv_backward", mutates_args=())
+@registered("depthwise_conv_backward")
 def _backward(grad: Tensor, x: Tensor, weight: Tensor, offsets: Tensor) -> tuple[Tensor, Tensor]:
     """The gradient of x, and in float32 [K + 1, C] those of each tap and of the bias."""
     channels, taps = weight.shape

@@ -8,9 +8,10 @@ from torch import Tensor
 from meshseg_kernels.dispatch import Backend, use_reference
 from meshseg_kernels.face_texels import native, reference
 from meshseg_kernels.face_texels.limits import FARTHEST_TEXEL, MOST_TEXELS
+from meshseg_kernels.operators import registered
 from meshseg_kernels.validation import FLOATS, check_dtype, check_same_device, check_shape
 
-_face_texels = torch.library.custom_op("meshseg::face_texels", native.face_texels, mutates_args=())
+_face_texels = registered("face_texels")(native.face_texels)
 
 
 @_face_texels.register_fake

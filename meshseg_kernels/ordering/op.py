@@ -8,6 +8,7 @@ from torch import Tensor
 
 from meshseg_kernels import validation
 from meshseg_kernels.dispatch import Backend, use_reference
+from meshseg_kernels.operators import registered
 from meshseg_kernels.ordering import native, reference
 from meshseg_kernels.ragged import offsets_or_whole, segment_ids
 
@@ -57,7 +58,7 @@ def _checked(offsets: Tensor | None, rows: Tensor, backend: Backend = None) -> T
     return validation.checked_offsets("offsets", offsets, len(rows), backend)
 
 
-@torch.library.custom_op("meshseg::z_order_keys", mutates_args=())
+@registered("z_order_keys")
 def _z_order_keys(cells: Tensor, depth: int) -> Tensor:
     validation.check_range("cells", cells, 2**depth)
     return native.z_order_keys(cells)
@@ -83,7 +84,7 @@ def z_order_keys(cells: Tensor, depth: int, *, backend: Backend = None) -> Tenso
     return _z_order_keys(cells, depth)
 
 
-@torch.library.custom_op("meshseg::z_order", mutates_args=())
+@registered("z_order")
 def _z_order(
     points: Tensor, depth: int, offsets: Tensor | None, cubes: Tensor | None
 ) -> tuple[Tensor, Tensor, Tensor]:
@@ -132,7 +133,7 @@ def z_order(
     return ZOrder(*reference.z_order(points.detach(), depth, offsets, cubes))
 
 
-@torch.library.custom_op("meshseg::octree_cells", mutates_args=())
+@registered("octree_cells")
 def _octree_cells(
     keys: Tensor, depth: int, offsets: Tensor | None, levels: list[int]
 ) -> tuple[list[Tensor], list[Tensor]]:

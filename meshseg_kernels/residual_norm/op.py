@@ -7,6 +7,7 @@ from torch import Tensor
 
 from meshseg_kernels import dispatch, native, validation
 from meshseg_kernels.dispatch import Backend
+from meshseg_kernels.operators import registered
 from meshseg_kernels.residual_norm import reference
 
 ROWS_PER_SUM = 128
@@ -66,7 +67,7 @@ def _run(name: str, tensors: list[Tensor], seed: Tensor | None, dropout: float, 
         native.call(name, x.device, *arguments)
 
 
-@torch.library.custom_op("meshseg::residual_norm", mutates_args=())
+@registered("residual_norm")
 def _forward(
     x: Tensor,
     branch: Tensor,
@@ -87,7 +88,7 @@ def _(x: Tensor, *_: Any) -> Tensor:
     return x.new_empty(x.shape)
 
 
-@torch.library.custom_op("meshseg::residual_norm_backward", mutates_args=())
+@registered("residual_norm_backward")
 def _backward(
     grad: Tensor,
     x: Tensor,

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from meshseg_kernels import dispatch, native
 from meshseg_kernels.dispatch import Backend
+from meshseg_kernels.operators import registered
 from meshseg_kernels.rms_norm import reference
 from meshseg_kernels.validation import check_kernel_floats, check_same_device, check_shape
 
@@ -24,7 +25,7 @@ def _launch(name: str, x: Tensor, weight: Tensor, *more: Any) -> None:
         launch(x, weight, *more)
 
 
-@torch.library.custom_op("meshseg::rms_norm", mutates_args=())
+@registered("rms_norm")
 def _forward(x: Tensor, weight: Tensor, eps: float) -> Tensor:
     out = x.new_empty(x.shape)
     _launch("rms_norm", x, weight, eps, out)
@@ -36,7 +37,7 @@ def _(x: Tensor, weight: Tensor, eps: float) -> Tensor:
     return x.new_empty(x.shape)
 
 
-@torch.library.custom_op("meshseg::rms_norm_backward", mutates_args=())
+@registered("rms_norm_backward")
 def _backward(grad: Tensor, x: Tensor, weight: Tensor, eps: float) -> tuple[Tensor, Tensor]:
     grad_x = x.new_empty(x.shape)
     sums = weight.new_empty(-(-len(x) // _ROWS_PER_SUM), len(weight))

@@ -2,11 +2,11 @@
 
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from meshseg_kernels import native
 from meshseg_kernels.dispatch import Backend, use_reference
+from meshseg_kernels.operators import registered
 from meshseg_kernels.rows import reference
 from meshseg_kernels.rows.index import RowIndex
 from meshseg_kernels.validation import (
@@ -41,7 +41,7 @@ def _spread_rows(x: Tensor, offsets: Tensor, divisor: int, rows: int) -> Tensor:
     return out
 
 
-@torch.library.custom_op("meshseg::segment_rows", mutates_args=())
+@registered("segment_rows")
 def _segment_rows(x: Tensor, offsets: Tensor, rows: int, mean: bool, spread: bool) -> Tensor:
     """The sum or mean of each segment of `rows` rows or, with `spread`, the transpose of that."""
     offsets = checked_offsets("offsets", offsets, rows)
@@ -69,7 +69,7 @@ def _segment_rows_backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
 _segment_rows.register_autograd(_segment_rows_backward, setup_context=_save_segments)
 
 
-@torch.library.custom_op("meshseg::gather_rows", mutates_args=())
+@registered("gather_rows")
 def _gather_rows(
     x: Tensor, sources: Tensor, readers: Tensor, reader_offsets: Tensor, transposed: bool
 ) -> Tensor:
@@ -109,7 +109,8 @@ def segment_mean(x: Tensor, offsets: Tensor, *, backend: Backend = None) -> Tens
     if use_reference(backend, x.device):
         return reference.segment_mean(x, offsets)
     check_kernel_floats(x=x)
-    return _segment_rows(x, offsets, x.shape[0], mean=True, spread=False)
+    mean, spread = True, False
+    return _segment_rows(x, offsets, x.shape[0], mean, spread)
 
 
 def segment_broadcast(x: Tensor, offsets: Tensor, rows: int, *, backend: Backend = None) -> Tensor:
@@ -123,7 +124,8 @@ def segment_broadcast(x: Tensor, offsets: Tensor, rows: int, *, backend: Backend
     if use_reference(backend, x.device):
         return reference.segment_broadcast(x, offsets, rows)
     check_kernel_floats(x=x)
-    return _segment_rows(x, offsets, rows, mean=False, spread=True)
+    mean, spread = False, True
+    return _segment_rows(x, offsets, rows, mean, spread)
 
 
 def gather_rows(x: Tensor, index: RowIndex, *, backend: Backend = None) -> Tensor:
@@ -133,4 +135,4 @@ def gather_rows(x: Tensor, index: RowIndex, *, backend: Backend = None) -> Tenso
     if use_reference(backend, x.device):
         return reference.gather_rows(x, index.sources)
     check_kernel_floats(x=x)
-    return _gather_rows(x, index.sources, index.readers, index.reader_offsets, transposed=False)
+    return _gather_rows(x, index.sources, index.readers, index.reader_offsets, False)

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from meshseg_kernels.dispatch import Backend, use_reference
+from meshseg_kernels.operators import registered
 from meshseg_kernels.sampling import native, reference
 from meshseg_kernels.validation import check_dtype, check_same_device, check_shape, require
 
@@ -46,7 +47,7 @@ def _expected_samples(triangles: Tensor, radius: float) -> int:
     return math.ceil(expected)
 
 
-@torch.library.custom_op("meshseg::poisson_disk_samples", mutates_args=())
+@registered("poisson_disk_samples")
 def _poisson_disk_samples(
     triangles: Tensor, radius: float, seed: int
 ) -> tuple[Tensor, Tensor, Tensor]:
@@ -83,7 +84,7 @@ def poisson_disk_samples(
     return points, faces, barycentric
 
 
-@torch.library.custom_op("meshseg::nearest_points", mutates_args=())
+@registered("nearest_points")
 def _nearest_points(queries: Tensor, points: Tensor) -> Tensor:
     inputs = _finite_on_host("queries", queries), _finite_on_host("points", points)
     return native.nearest_points(*inputs).to(queries.device)

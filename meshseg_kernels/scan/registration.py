@@ -2,10 +2,10 @@
 
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from meshseg_kernels import validation
+from meshseg_kernels.operators import registered
 from meshseg_kernels.scan import native
 
 _INPUTS = (
@@ -14,9 +14,8 @@ _INPUTS = (
 )
 
 
-@torch.library.custom_op(
-    "meshseg::hybrid_scan",
-    mutates_args=(),
+@registered(
+    "hybrid_scan",
     schema=f"(bool training, {_INPUTS}) -> (Tensor, Tensor, Tensor)",
 )
 def scan(training: bool, *inputs: Any) -> tuple[Tensor, Tensor, Tensor]:
@@ -32,9 +31,8 @@ def _(training: bool, *inputs: Any) -> tuple[Tensor, Tensor, Tensor]:
     return native.new_outputs(native.Plan(native.Inputs(*inputs)), training)
 
 
-@torch.library.custom_op(
-    "meshseg::hybrid_scan_backward",
-    mutates_args=(),
+@registered(
+    "hybrid_scan_backward",
     schema=f"(Tensor grad_y, Tensor carries, {_INPUTS}) -> ({', '.join(['Tensor'] * 5)})",
 )
 def scan_backward(grad_y: Tensor, carries: Tensor, *inputs: Any) -> tuple[Tensor, ...]:

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from meshseg_kernels import dispatch
 from meshseg_kernels.dispatch import Backend, use_reference
+from meshseg_kernels.operators import registered
 from meshseg_kernels.texture_attention import native, reference
 from meshseg_kernels.validation import (
     FLOATS,
@@ -37,7 +38,7 @@ def _empty_outputs(
     return token.new_empty(faces, heads, channels), token.new_empty(faces, heads, 2)
 
 
-@torch.library.custom_op("meshseg::texture_attention", mutates_args=())
+@registered("texture_attention")
 def _forward(
     texels: Tensor, offsets: Tensor, directions: Tensor, token: Tensor
 ) -> tuple[Tensor, Tensor]:
@@ -48,7 +49,7 @@ def _forward(
     return pooled, stats
 
 
-@torch.library.custom_op("meshseg::texture_attention_backward", mutates_args=())
+@registered("texture_attention_backward")
 def _backward(
     texels: Tensor,
     offsets: Tensor,

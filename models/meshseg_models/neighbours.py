@@ -3,6 +3,7 @@
 from torch import Tensor, nn
 
 from meshseg_kernels import RowIndex, gather_rows
+from meshseg_models.layers import Linear
 
 
 class NeighbourMixing(nn.Module):
@@ -10,8 +11,8 @@ class NeighbourMixing(nn.Module):
 
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.linear = nn.Linear(width, width)
+        self.linear = Linear(width, width)
 
     def forward(self, x: Tensor, neighbours: RowIndex) -> Tensor:
         """`x` is [T, width]; `neighbours` is built from [T, 3]: the face itself at a border."""
-        return x + self.linear(gather_rows(x, neighbours))
+        return self.linear(gather_rows(x, neighbours), residual=x)

@@ -224,9 +224,9 @@ def test_registrations_pass_opcheck(device):
     ops = torch.ops.meshseg
     torch.library.opcheck(ops.cluster_work_list, (offsets, 7, offsets.clone(), 7))
     torch.library.opcheck(ops.padded_cluster_work_list, (offsets.diff(), 6))
-    for inputs in (qkv, [torch.stack(qkv, 1)]):
-        leaves = [x.clone().requires_grad_() for x in inputs]
-        torch.library.opcheck(ops.cluster_attention, (leaves, *WorkList.build(offsets, 7)[:3]))
+    for inputs in (qkv, [torch.stack(qkv, 1), None, None]):
+        leaves = [x if x is None else x.clone().requires_grad_() for x in inputs]
+        torch.library.opcheck(ops.cluster_attention, (*leaves, *WorkList.build(offsets, 7)[:3]))
 
 
 @pytest.mark.too_large_to_simulate

@@ -11,7 +11,6 @@ from benchmarks.measuring import peak_bytes
 from meshseg_kernels import dispatch, hybrid_scan, native, selective_scan, tuning
 from meshseg_kernels.ragged import offsets_from_lengths
 from meshseg_kernels.scan import native as launcher
-from meshseg_kernels.scan import registration
 from meshseg_kernels.scan.example import random_inputs
 from tests.support.accuracy import (
     assert_as_accurate_as_torch,
@@ -332,7 +331,9 @@ def test_extra_memory_is_at_most_twice_the_inputs_and_outputs(
 def test_opcheck(device):
     inputs, options = problem(device, [9, 3], channels=4, strides=(1, -2))
     leaves = {name: x.requires_grad_() for name, x in inputs.items()}
-    torch.library.opcheck(registration.scan, (True, *launcher.Inputs(**leaves, **options)))
+    torch.library.opcheck(
+        torch.ops.meshseg.hybrid_scan, (True, *launcher.Inputs(**leaves, **options))
+    )
 
 
 def test_compiles_once_for_all_lengths_and_strides(device):

@@ -115,7 +115,7 @@ def test_autocast_stays_close_to_float32(device, ablation):
 
 @pytest.mark.parametrize("mixing", ["self", "cross"])
 def test_inference_in_blocks_of_rows_gives_the_same_logits(mixing, monkeypatch):
-    monkeypatch.setattr(row_blocks, "VALUES_PER_BLOCK", 10 * TINY.width)
+    monkeypatch.setattr(row_blocks, "VALUES_PER_BLOCK", 5 * TINY.width)
     network, inputs = build(cluster_mixing=mixing), TransformerInputs.pack(*batch())
     with torch.inference_mode():
         found = network(inputs)

@@ -6,7 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from meshseg_kernels import depthwise_conv, hybrid_scan, rms_norm, segment_broadcast
+from meshseg_kernels import depthwise_conv, hybrid_scan, linear, rms_norm, segment_broadcast
+from meshseg_models.layers import Linear
 from meshseg_models.mamba.settings import MambaSettings
 from meshseg_models.mamba.stride import LearnedStride
 
@@ -20,10 +21,18 @@ def _uniform(*shape: int) -> nn.Parameter:
     return nn.Parameter(torch.empty(shape).uniform_(-bound, bound))
 
 
-def _mlp(width: int, hidden: int, dropout: float) -> nn.Sequential:
-    return nn.Sequential(
-        nn.Linear(width, hidden), nn.GELU(), nn.Linear(hidden, width), nn.Dropout(dropout)
-    )
+class MLP(nn.Sequential):
+    """Two layers, added to a residual. The kernels apply the GELU, and add if nothing drops out."""
+
+    def __init__(self, width: int, hidden: int, dropout: float) -> None:
+        layers = Linear(width, hidden), nn.GELU(), Linear(hidden, width), nn.Dropout(dropout)
+        super().__init__(*layers)
+
+    def forward(self, x: Tensor, residual: Tensor) -> Tensor:  # type: ignore[override]
+        expand, _, contract, dropout = self
+        if self.training and dropout.p:
+            return residual + dropout(contract(expand(x, "gelu")))
+        return contract(expand(x, "gelu"), residual=residual)
 
 
 class RMSNorm(nn.Module):
@@ -51,9 +60,9 @@ class HybridScan(nn.Module):
         self.register_buffer("strides", torch.tensor(strides), persistent=False)
         orders = len(strides) + (self.learned is not None)
 
-        self.input = nn.Linear(width, inner, bias=False)
-        self.gate = nn.Linear(width, inner, bias=False)
-        self.output = nn.Linear(inner, width, bias=False)
+        self.input = Linear(width, inner, bias=False)
+        self.gate = Linear(width, inner, bias=False)
+        self.output = Linear(inner, width, bias=False)
         self.selected = (rank, state, state)  # delta's low-rank form, B and C
         self.selection_weight = _uniform(orders, sum(self.selected), inner)
         # A fresh scan is then already a moving average, which training finds a use for early.
@@ -76,7 +85,7 @@ class HybridScan(nn.Module):
 
         u = F.silu(self.input(x))
         affine = (by_branch(p).flatten(0, 1) for p in (self.selection_weight, self.selection_bias))
-        selection = F.linear(u, *affine)
+        selection = linear(u, *affine)
         low_rank, B, C = selection.unflatten(1, (branches, -1)).split(self.selected, 2)
         delta = low_rank.transpose(0, 1) @ by_branch(self.delta_weight).mT  # [G, T, inner]
         y = hybrid_scan(
@@ -104,17 +113,17 @@ class HybridScan(nn.Module):
 
 
 class SpatialExtractor(nn.Module):
-    """RMSNorm, a depthwise convolution along the sequence, and an MLP."""
+    """RMSNorm, a depthwise convolution along the sequence, and an MLP, added to the input."""
 
     def __init__(self, width: int, settings: MambaSettings) -> None:
         super().__init__()
         self.norm = RMSNorm(width)
         self.conv_weight = _uniform(width, settings.kernel_size)
         self.conv_bias = nn.Parameter(torch.zeros(width))
-        self.mlp = _mlp(width, settings.mlp_ratio * width, settings.dropout)
+        self.mlp = MLP(width, settings.mlp_ratio * width, settings.dropout)
 
     def forward(self, x: Tensor, offsets: Tensor) -> Tensor:
-        return self.mlp(depthwise_conv(self.norm(x), self.conv_weight, self.conv_bias, offsets))
+        return self.mlp(depthwise_conv(self.norm(x), self.conv_weight, self.conv_bias, offsets), x)
 
 
 class MambaMeshBlock(nn.Module):
@@ -130,7 +139,7 @@ class MambaMeshBlock(nn.Module):
     def forward(self, x: Tensor, offsets: Tensor) -> Tensor:
         """`x` is [T, width], and `offsets` marks its sequences."""
         x = x + self.dropout(self.scan(self.norm(x), offsets))
-        return x if self.extractor is None else x + self.extractor(x, offsets)
+        return x if self.extractor is None else self.extractor(x, offsets)
 
 
 def certainty(x: Tensor) -> Tensor:
@@ -145,7 +154,7 @@ class Upsampling(nn.Module):
     def __init__(self, cell_width: int, width: int, settings: MambaSettings) -> None:
         super().__init__()
         self.fusion = settings.fusion
-        self.linear = nn.Linear(cell_width, width)
+        self.linear = Linear(cell_width, width)
 
     def forward(self, cells: Tensor, skip: Tensor, children: Tensor) -> Tensor:
         copies = segment_broadcast(self.linear(cells), children, skip.shape[0])
@@ -158,7 +167,7 @@ class ResidualMLP(nn.Module):
     def __init__(self, width: int, settings: MambaSettings) -> None:
         super().__init__()
         self.norm = RMSNorm(width)
-        self.mlp = _mlp(width, width, settings.dropout)
+        self.mlp = MLP(width, width, settings.dropout)
 
     def forward(self, x: Tensor) -> Tensor:
-        return x + self.mlp(self.norm(x))
+        return self.mlp(self.norm(x), x)

@@ -1,10 +1,10 @@
 """The two-stage block, and the post-norm transformer block that both of its stages are."""
 
 from torch import Tensor, nn
-from torch.nn import functional
 
-from meshseg_kernels import cluster_attention, cluster_self_attention, residual_norm
+from meshseg_kernels import cluster_attention, cluster_self_attention, linear, residual_norm
 from meshseg_kernels.row_blocks import map_rows
+from meshseg_models.layers import Linear
 from meshseg_models.neighbours import NeighbourMixing
 from meshseg_models.transformer.inputs import Clusters, TransformerInputs
 from meshseg_models.transformer.settings import TransformerSettings
@@ -17,11 +17,11 @@ class TransformerBlock(nn.Module):
         super().__init__()
         self.heads = heads
         self.dropout = dropout
-        self.qkv = nn.Linear(width, 3 * width)
-        self.output = nn.Linear(width, width)
+        self.qkv = Linear(width, 3 * width)
+        self.output = Linear(width, width)
         self.attention_norm = nn.LayerNorm(width)
-        self.expand = nn.Linear(width, 2 * width)
-        self.contract = nn.Linear(2 * width, width)
+        self.expand = Linear(width, 2 * width)
+        self.contract = Linear(2 * width, width)
         self.mlp_norm = nn.LayerNorm(width)
 
     def forward(self, x: Tensor, clusters: Clusters, context: Tensor | None = None) -> Tensor:
@@ -30,13 +30,13 @@ class TransformerBlock(nn.Module):
 
     def _update(self, x: Tensor, attended: Tensor) -> Tensor:
         x = self._add_and_norm(x, attended, self.output, self.attention_norm)
-        return self._add_and_norm(x, self.expand(x).relu_(), self.contract, self.mlp_norm)
+        return self._add_and_norm(x, self.expand(x, "relu"), self.contract, self.mlp_norm)
 
-    def _add_and_norm(self, x: Tensor, y: Tensor, linear: nn.Linear, norm: nn.LayerNorm) -> Tensor:
-        """norm(x + dropout(linear(y)))."""
-        branch = functional.linear(y, linear.weight)
+    def _add_and_norm(self, x: Tensor, y: Tensor, layer: Linear, norm: nn.LayerNorm) -> Tensor:
+        """norm(x + dropout(layer(y)))."""
+        branch = linear(y, layer.weight)
         dropout = self.dropout if self.training else 0.0
-        return residual_norm(x, branch, linear.bias, norm.weight, norm.bias, dropout=dropout)
+        return residual_norm(x, branch, layer.bias, norm.weight, norm.bias, dropout=dropout)
 
     def _attend(self, x: Tensor, clusters: Clusters, context: Tensor | None) -> Tensor:
         offsets, kv_offsets, work_list = clusters
@@ -44,8 +44,8 @@ class TransformerBlock(nn.Module):
             qkv = self.qkv(x).unflatten(1, (3, self.heads, -1))
             return cluster_self_attention(qkv, offsets, work_list=work_list).flatten(1)
         weight, bias, width = self.qkv.weight, self.qkv.bias, self.qkv.in_features
-        q = functional.linear(x, weight[:width], bias[:width]).unflatten(1, (self.heads, -1))
-        kv = functional.linear(context, weight[width:], bias[width:])
+        q = linear(x, weight[:width], bias[:width]).unflatten(1, (self.heads, -1))
+        kv = linear(context, weight[width:], bias[width:])
         k, v = kv.unflatten(1, (2, self.heads, -1)).unbind(1)
         out = cluster_attention(q, k, v, offsets, kv_offsets=kv_offsets, work_list=work_list)
         return out.flatten(1)

@@ -1,0 +1,1 @@
+"""A linear layer with its activation or residual."""

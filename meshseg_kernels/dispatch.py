@@ -27,3 +27,11 @@ def gpu_architecture(device: torch.device) -> int:
     """The compute capability that picks launch settings, as in 90. An interpreted run takes 90."""
     major, minor = torch.cuda.get_device_capability(device) if device.type == "cuda" else (9, 0)
     return 10 * major + minor
+
+
+def autocast(x: torch.Tensor) -> torch.Tensor:
+    """`x` as autocast would give it to a matrix product."""
+    kind = x.device.type
+    if x.is_floating_point() and x.dtype != torch.float64 and torch.is_autocast_enabled(kind):
+        return x.to(torch.get_autocast_dtype(kind))
+    return x

@@ -46,10 +46,12 @@ __global__ void reach_kernel(Rows points, Sequences sequences, Ordered* reaches)
         reach[axis] = max(reach[axis], x), reach[axis + 3] = max(reach[axis + 3], -x);
       }
     T mine = 0;
+#pragma unroll
     for (int i = 0; i < 6; ++i) {
+      T widest = reach[i];
       for (int flip = kWarp / 2; flip > 0; flip /= 2)
-        reach[i] = max(reach[i], __shfl_xor_sync(kAllLanes, reach[i], flip));
-      if (lane == i) mine = reach[i];
+        widest = max(widest, __shfl_xor_sync(kAllLanes, widest, flip));
+      mine = lane == i ? widest : mine;
     }
     if (lane < 6) atomicMax(&reaches[6 * index + lane], to_ordered(mine));
     begin = end;

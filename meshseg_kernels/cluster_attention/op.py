@@ -43,7 +43,7 @@ def cluster_attention(
     validation.check_shape("v", v, *k.shape)
     validation.check_same_device(q=q, k=k, v=v, offsets=offsets)
     work = _work_list(work_list, offsets, q.shape[0], kv_offsets, k.shape[0])
-    q, k, v = _autocast(q), _autocast(k), _autocast(v)
+    q, k, v = map(dispatch.autocast, (q, k, v))
     if dispatch.use_reference(backend, q.device):
         kv_offsets = offsets if kv_offsets is None else kv_offsets
         return reference.cluster_attention(q, k, v, offsets, kv_offsets)
@@ -61,7 +61,7 @@ def cluster_self_attention(
     validation.check_shape("qkv", qkv, "T", 3, "H", "D")
     validation.check_same_device(qkv=qkv, offsets=offsets)
     work = _work_list(work_list, offsets, qkv.shape[0], None, qkv.shape[0])
-    qkv = _autocast(qkv)
+    qkv = dispatch.autocast(qkv)
     if dispatch.use_reference(backend, qkv.device):
         q, k, v = qkv.unbind(1)
         return reference.cluster_attention(q, k, v, offsets, offsets)
@@ -87,7 +87,7 @@ def padded_cluster_attention(
     validation.check_dtype("lengths", lengths, *validation.INDICES)
     validation.check_same_device(q=q, k=k, v=v, lengths=lengths)
     work = WorkList.padded(lengths, q.shape[1])
-    q, k, v = _autocast(q), _autocast(k), _autocast(v)
+    q, k, v = map(dispatch.autocast, (q, k, v))
     if dispatch.use_reference(backend, q.device):
         return reference.padded_cluster_attention(q, k, v, lengths)
     return _attend([x.flatten(0, 1) for x in (q, k, v)], work).view(q.shape)
@@ -102,13 +102,6 @@ def _work_list(
     if (given.rows, given.kv_rows, given.segments.shape[0]) != (rows, kv_rows, offsets.shape[0]):
         raise ValueError("work_list was built for other clusters than these")
     return given
-
-
-def _autocast(x: Tensor) -> Tensor:
-    kind = x.device.type
-    if x.dtype in validation.FLOATS and torch.is_autocast_enabled(kind):
-        return x.to(torch.get_autocast_dtype(kind))
-    return x
 
 
 def _attend(inputs: list[Tensor], work: WorkList) -> Tensor:

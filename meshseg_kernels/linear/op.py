@@ -7,7 +7,7 @@ from torch import Tensor
 
 from meshseg_kernels import dispatch, native
 from meshseg_kernels.dispatch import Backend
-from meshseg_kernels.linear import reference
+from meshseg_kernels.linear import epilogue, reference
 from meshseg_kernels.linear.reference import ACTIVATIONS, Activation
 from meshseg_kernels.operators import registered
 from meshseg_kernels.validation import check_same_device, check_shape
@@ -48,7 +48,15 @@ def linear(
         raise ValueError(f"activation must be one of {ACTIVATIONS}, not {activation!r}")
     if activation is not None and residual is not None:
         raise ValueError("give an activation or a residual, not both")
-    if dispatch.use_reference(backend, x.device) or not _suits_kernel(x, weight, bias, residual):
+    plain = dispatch.use_reference(backend, x.device)
+    if (
+        not plain
+        and activation == "relu"
+        and bias is not None
+        and dispatch.use_gpu_kernels(x.device)
+    ):
+        return epilogue.linear_relu(*map(dispatch.autocast, (x, weight, bias)))
+    if plain or not _suits_kernel(x, weight, bias, residual):
         return reference.linear(x, weight, bias, activation, residual)
     code = ACTIVATIONS.index(activation)
     return _forward(x, weight, bias, residual, code, code == _GELU and torch.is_grad_enabled())[0]

@@ -4,7 +4,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from meshseg_kernels import segment_broadcast, segment_mean, texture_attention
+from meshseg_kernels import (
+    linear,
+    residual_norm,
+    segment_broadcast,
+    segment_mean,
+    texture_attention,
+)
 
 
 class TextureAttention(nn.Module):
@@ -26,8 +32,8 @@ class TextureAttention(nn.Module):
             width, heads, 2 * width, dropout=0.0, batch_first=True
         )
         attention = self.block.self_attn
-        for linear in (self.embedding, attention.out_proj, self.block.linear1, self.block.linear2):
-            _glorot(linear)
+        for layer in (self.embedding, attention.out_proj, self.block.linear1, self.block.linear2):
+            _glorot(layer)
         for weight in (self.token[None], *attention.in_proj_weight.chunk(3)):
             nn.init.xavier_uniform_(weight.detach())
 
@@ -39,9 +45,10 @@ class TextureAttention(nn.Module):
             x, normalised = _fold_norm(pooled.flatten(1), attended, self.block.norm1)
             hidden, residual = self._fold_mlp(normalised)
         x = x.to(hidden.dtype)
-        activations = (x @ hidden).relu_()
-        output = self.block.linear2.weight.to(activations.dtype)  # autocast skips in-place ops
-        return _narrow_norm((x @ residual).addmm_(activations, output.T), self.block.norm2)
+        second, norm = self.block.linear2, self.block.norm2
+        branch = linear(linear(x, hidden.T, activation="relu"), second.weight)
+        around = linear(x, residual.T)
+        return residual_norm(around, branch, second.bias, norm.weight, norm.bias, eps=norm.eps)
 
     def _fold_attention(self) -> tuple[Tensor, Tensor]:
         """Directions [H, C], and the map [H·C + 1, width] from (pooled, 1) to the first norm."""
@@ -60,9 +67,9 @@ class TextureAttention(nn.Module):
 
     def _fold_mlp(self, normalised: Tensor) -> tuple[Tensor, Tensor]:
         """The maps to the MLP's hidden layer and around it, with the biases in their last rows."""
-        first, second, shift = self.block.linear1, self.block.linear2, self.block.norm1.bias
+        first, shift = self.block.linear1, self.block.norm1.bias
         hidden = torch.cat([normalised @ first.weight.T, first(shift[None])])
-        return hidden, torch.cat([normalised, (shift + second.bias)[None]])
+        return hidden, torch.cat([normalised, shift[None]])
 
 
 def _fold_norm(pooled: Tensor, affine: Tensor, norm: nn.LayerNorm) -> tuple[Tensor, Tensor]:
@@ -77,13 +84,6 @@ def _fold_norm(pooled: Tensor, affine: Tensor, norm: nn.LayerNorm) -> tuple[Tens
     variance = ((x @ (wide @ wide.T / wide.shape[1])) * x).sum(1, keepdim=True)
     x = x * (variance.clamp(min=0) + norm.eps).rsqrt()
     return functional.pad(x, (0, 1), value=1), centred * norm.weight
-
-
-def _narrow_norm(x: Tensor, norm: nn.LayerNorm) -> Tensor:
-    """`norm(x)` in the type of `x`, which CUDA's autocast would widen to float32."""
-    with torch.autocast(x.device.type, enabled=False):
-        weight, bias = norm.weight.to(x.dtype), norm.bias.to(x.dtype)
-        return functional.layer_norm(x, weight.shape, weight, bias, norm.eps)
 
 
 class TextureStatistics(nn.Module):
@@ -104,7 +104,7 @@ class TextureStatistics(nn.Module):
         return self.linear(torch.cat([mean, deviation], dim=1).to(dtype))
 
 
-def _glorot(linear: nn.Linear) -> nn.Linear:
-    nn.init.xavier_uniform_(linear.weight)
-    nn.init.zeros_(linear.bias)
-    return linear
+def _glorot(layer: nn.Linear) -> nn.Linear:
+    nn.init.xavier_uniform_(layer.weight)
+    nn.init.zeros_(layer.bias)
+    return layer

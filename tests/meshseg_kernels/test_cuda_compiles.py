@@ -35,7 +35,7 @@ def faults(source, folder):
         assert len(kernels) == ptx.read_text().count(".entry ")
         for kernel in kernels:
             name = kernel.split("'")[1]
-            spilled = sum(map(int, re.findall(r"(\d+) bytes spill stores", kernel)))
+            spilled = sum(map(int, re.findall(r"(\d+) bytes (?:spill stores|stack frame)", kernel)))
             shared = sum(map(int, re.findall(r"(\d+) bytes smem", kernel)))
             if spilled or shared > STATIC_SHARED_BYTES:
                 found.append(f"{name} on {arch}: {spilled} bytes spilled, {shared} shared")

@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from meshseg_kernels import linear
+from meshseg_kernels import dispatch, linear
 from meshseg_kernels.linear import op
 from tests.support.accuracy import (
     assert_as_accurate_as_torch,
@@ -43,6 +43,16 @@ def with_residual(x, weight, bias, residual, **options):
 def test_is_as_accurate_as_torch(device, shape, function, arguments):
     inputs = problem(*shape, device)[:arguments]
     assert_as_accurate_as_torch(function, partial(function, backend="reference"), inputs)
+
+
+@pytest.mark.parametrize("autocast", [False, True])
+def test_the_gpus_fused_relu_equals_two_steps(device, monkeypatch, autocast):
+    monkeypatch.setattr(dispatch, "use_gpu_kernels", lambda _: True)
+    inputs, fused = problem(49, 24, 16, device)[:3], partial(linear, activation="relu")
+    with torch.autocast(device.type, torch.bfloat16, enabled=autocast):
+        found = outputs_and_gradients(fused, inputs)
+        expected = outputs_and_gradients(partial(fused, backend="reference"), inputs)
+    torch.testing.assert_close(found, expected, rtol=0.02 if autocast else 1e-5, atol=1e-5)
 
 
 def test_repeats_whatever_the_strides(device):
@@ -85,6 +95,7 @@ def test_bad_arguments_are_refused():
 def test_passes_opcheck():
     x, weight, bias, _ = (x.requires_grad_() for x in problem(5, 8, 3))
     torch.library.opcheck(torch.ops.meshseg.linear, (x, weight, bias, None, 2, True))
+    torch.library.opcheck(torch.ops.meshseg.linear_relu, (x, weight, bias))
 
 
 def test_a_dispatch_mode_sees_the_ops_and_gets_the_same_bits():

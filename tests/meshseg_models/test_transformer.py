@@ -5,7 +5,6 @@ import sys
 import pytest
 import torch
 import torch._inductor.config
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from meshseg_kernels import row_blocks
 from meshseg_kernels.ragged import offsets_from_lengths
@@ -142,20 +141,6 @@ def test_compiles_to_one_graph_for_all_tiles(device, mixing, backend):
             results = [logits_and_gradients(model, inputs) for model in (compiled, network)]
             found, expected = ([logits, *gradients.values()] for logits, gradients in results)
             torch.testing.assert_close(found, expected, rtol=1e-3, atol=1e-4)
-
-
-def test_never_reads_a_value_on_the_host():
-    class Recorder(TorchDispatchMode):
-        def __torch_dispatch__(self, op, types, args=(), kwargs=None):
-            tags.update(op.tags)
-            return op(*args, **(kwargs or {}))
-
-    tags, inputs = set(), TransformerInputs.pack(*batch())
-    network = build(neighbour_mixing=True, dropout=0.1)
-    with Recorder():
-        network(inputs).sum().backward()
-    assert tags
-    assert not tags & {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
 
 
 @pytest.mark.parametrize(

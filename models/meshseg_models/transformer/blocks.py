@@ -1,9 +1,12 @@
 """The two-stage block, and the post-norm transformer block that both of its stages are."""
 
+from functools import partial
+
 from torch import Tensor, nn
 
 from meshseg_kernels import cluster_attention, cluster_self_attention, linear, residual_norm
 from meshseg_kernels.row_blocks import map_rows
+from meshseg_kernels.rows.update import update_rows_
 from meshseg_models.layers import Linear
 from meshseg_models.neighbours import NeighbourMixing
 from meshseg_models.transformer.inputs import Clusters, TransformerInputs
@@ -72,7 +75,7 @@ class TwoStageBlock(nn.Module):
         x = self.local(x, inputs.within_clusters)
         if self.between is None:
             return x
-        tokens = x.index_select(0, inputs.token_rows)
         if self.faces_read_tokens:
-            return self.between(x, inputs.rows_to_tokens, tokens)
-        return x.index_copy_(0, inputs.token_rows, self.between(tokens, inputs.between_tokens))
+            return self.between(x, inputs.rows_to_tokens, x.index_select(0, inputs.token_rows))
+        between = partial(self.between, clusters=inputs.between_tokens)
+        return update_rows_(x, inputs.token_rows, between)

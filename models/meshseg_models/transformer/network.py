@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor, nn
 
+from meshseg_models.layers import Linear
 from meshseg_models.texture import TextureAttention, TextureStatistics
 from meshseg_models.transformer.blocks import TransformerBlock, TwoStageBlock
 from meshseg_models.transformer.inputs import TransformerInputs
@@ -50,7 +51,7 @@ class FaceEmbedding(nn.Module):
         elif settings.texture == "statistics":
             self.texture = TextureStatistics(channels, width)
         branches = (self.geometry is not None) + (self.texture is not None)
-        self.expand = nn.Linear(branches * width, settings.width)
+        self.expand = Linear(branches * width, settings.width)
         self.dropout = nn.Dropout(settings.dropout)
         self.output = nn.Linear(settings.width, settings.width)
 
@@ -63,7 +64,7 @@ class FaceEmbedding(nn.Module):
             if inputs.texels is None:
                 raise ValueError("this network reads texture, but the inputs have no texels")
             branches.append(self.texture(inputs.texels, inputs.texel_offsets))
-        return self.output(self.dropout(self.expand(torch.cat(branches, 1)).relu_()))
+        return self.output(self.dropout(self.expand(torch.cat(branches, 1), "relu")))
 
 
 def _initialise(module: nn.Module) -> None:

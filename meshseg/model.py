@@ -1,7 +1,5 @@
 """A trained network with all that it needs to label a mesh of any size."""
 
-import itertools
-from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, get_args
@@ -16,13 +14,13 @@ from meshseg.mesh.classes import ClassTable
 from meshseg.mesh.label_source import LabelSource
 from meshseg.mesh.mesh import Mesh
 from meshseg.mesh.texels import has_appearance
-from meshseg.prefetch import prefetched
 from meshseg.preparation import geometry
 from meshseg.preparation.batch import Batch, make_batch
 from meshseg.preparation.orientation import expected_up
 from meshseg.preparation.tile import Tile, TileSettings, prepare_tile
-from meshseg.preparation.windows import Cover, Window, covering_windows, cut_window
+from meshseg.preparation.windows import Windows, covering_windows, cut_windows
 from meshseg.settings import Settings, Up, require_positive
+from meshseg_kernels.dispatch import has_kernels
 from meshseg_kernels.ragged import segment_ids
 from meshseg_models.mamba.network import MambaMeshSegNet
 from meshseg_models.transformer.network import TextureTransformer
@@ -52,7 +50,7 @@ class Prediction:
     @property
     def confidence(self) -> np.ndarray:
         """[F], the probability of each label."""
-        return self.probabilities.max(axis=1)
+        return np.ascontiguousarray(self.probabilities.T).max(axis=0)  # short rows are slow
 
 
 class Model(nn.Module):
@@ -80,19 +78,29 @@ class Model(nn.Module):
     def device(self) -> torch.device:
         return self.feature_mean.device
 
-    def batch(self, windows: Sequence[Window], seed: int = 0) -> Batch:
+    @property
+    def _preparing_device(self) -> torch.device:
+        """Where tiles and batches are made. That takes kernels, and float64."""
+        return self.device if has_kernels(self.device) else torch.device("cpu")
+
+    def batch(self, windows: Windows, seed: int = 0) -> Batch:
         with torch.autocast(self.device.type, enabled=False):  # positions need all their bits
             return make_batch(windows, self.settings, self.face_length, seed)
 
     def forward(self, batch: Batch, noise: Tensor | None = None) -> Tensor:
         """Logits [T, classes] of the batch's tokens. `noise` is from `feature_noise`."""
-        features = (batch.inputs.features - self.feature_mean).mul_(self.feature_scale)
+        inputs = batch.inputs
+        if inputs.features.device != self.device:
+            inputs = inputs.to(self.device)
+        features = torch.addcmul(
+            -self.feature_mean * self.feature_scale, inputs.features, self.feature_scale
+        )
         features = features.clamp_(-_FEATURE_LIMIT, _FEATURE_LIMIT)
         if noise is not None:
             windows = segment_ids(batch.window_rows, len(features))
             gain, offset = noise.to(features.device).index_select(0, windows).unbind(1)
             features = torch.addcmul(offset, features, gain)
-        return self.network(batch.inputs._replace(features=features))
+        return self.network(inputs._replace(features=features))
 
     def predict(
         self,
@@ -110,12 +118,13 @@ class Model(nn.Module):
             memory: Gigabytes that the network may use; it always takes at least one window.
         """
         mesh = read_mesh(mesh, UNLABELLED)
-        tile = prepare_tile(mesh, self._tile_settings(mesh, scale, up))
-        sorted_probabilities, order = self.predict_tile(tile, memory), tile.order
-        del tile
-        probabilities = np.empty_like(sorted_probabilities)
-        probabilities[order] = sorted_probabilities
-        return Prediction(_pooled_over_polygons(mesh, probabilities), self.classes)
+        settings = self._tile_settings(mesh, scale, up)
+        with torch.inference_mode():
+            tile = prepare_tile(mesh, settings, device=self._preparing_device)
+            blended, order = self.predict_tile(tile, memory), tile.order
+            del tile
+            probabilities = torch.empty_like(blended).index_copy_(0, order.long(), blended)
+        return Prediction(_pooled_over_polygons(mesh, probabilities.cpu().numpy()), self.classes)
 
     def _tile_settings(self, mesh: Mesh, scale: float | None, up: Up | None) -> TileSettings:
         require_positive(scale=scale)
@@ -135,37 +144,43 @@ class Model(nn.Module):
         return settings
 
     @torch.inference_mode()
-    def predict_tile(self, tile: Tile, memory: float | None = None) -> np.ndarray:
+    def predict_tile(self, tile: Tile, memory: float | None = None) -> Tensor:
         """Probabilities [F, classes] in the tile's order, blended over overlapping windows."""
         self.eval()
-        blended = torch.zeros(len(tile), len(self.classes), device=self.device)
-        batches = prefetched(
-            lambda covers: (covers, [cut_window(tile, cover.faces) for cover in covers]),
-            self._covers_by_batch(tile, memory),
-        )
-        for covers, windows in batches:
-            batch = self.batch([window.to(self.device) for window in windows])
+        tile, size = tile.to(self._preparing_device), self.settings.inputs.window_faces or len(tile)
+        blended = tile.positions.new_zeros(len(tile), len(self.classes))
+        for faces, weights in covering_windows(tile, size, self._at_once(tile, size, memory)):
+            batch = self.batch(cut_windows(tile, faces))
             with torch.autocast("cuda", torch.bfloat16, enabled=self.device.type == "cuda"):
-                logits = self(batch)
+                logits = self(batch).to(blended.device)
             # A window that holds no sample has only this floor to say.
-            probabilities = batch.to_faces(logits.float().softmax(dim=1)).clamp_(min=1e-20)
-            for cover, part in zip(covers, probabilities.split(len(covers[0].faces)), strict=True):
-                faces, weights = (torch.from_numpy(x).to(self.device) for x in cover)
-                blended.index_add_(0, faces, part * weights[:, None])
-        return blended.div_(blended.sum(dim=1, keepdim=True)).cpu().numpy()
+            probabilities = batch.to_faces(_softmax(logits.float())).clamp_(min=1e-20)
+            _add_rows(blended, faces.flatten(), probabilities.mul_(weights.view(-1, 1)))
+        return blended.div_(blended.sum(dim=1, keepdim=True))
 
-    def _covers_by_batch(self, tile: Tile, memory: float | None) -> Iterator[list[Cover]]:
+    def _at_once(self, tile: Tile, size: int, memory: float | None) -> int:
+        """How many windows of `size` faces fit in `memory`."""
         require_positive(memory=memory)
-        settings, size = self.settings, self.settings.inputs.window_faces or len(tile)
+        settings = self.settings
         width = (
             settings.mamba.widths[0] if settings.model == "mamba" else settings.transformer.width
         )
         tokens = size * (1 if tile.barycentric is None else len(tile.barycentric) / len(tile))
         budget = 1e9 * (memory or (_GPU_MEMORY if self.device.type == "cuda" else _CPU_MEMORY))
-        windows = max(1, int(budget / (tokens * width * _BYTES_PER_FACE_AND_WIDTH)))
-        covers = covering_windows(tile, size)
-        while batch := list(itertools.islice(covers, windows)):
-            yield batch
+        return max(1, int(budget / (tokens * width * _BYTES_PER_FACE_AND_WIDTH)))
+
+
+def _softmax(logits: Tensor) -> Tensor:
+    """Along the classes, with the tokens innermost: few classes fill no vector register."""
+    return logits.T.softmax(dim=0).T
+
+
+def _add_rows(total: Tensor, rows: Tensor, values: Tensor) -> None:
+    """`rows` may repeat. Each of these two adds in a fixed order on its own device only."""
+    if total.is_cuda:
+        total.index_put_((rows,), values, accumulate=True)
+    else:
+        total.index_add_(0, rows, values)
 
 
 def _pooled_over_polygons(mesh: Mesh, probabilities: np.ndarray) -> np.ndarray:

@@ -18,10 +18,12 @@ class Operator(Generic[Result]):
     an autograd function around it. A tensor that takes a gradient must not be inside a list.
     """
 
-    def __init__(self, name: str, function: Callable[..., Result], schema: str | None) -> None:
+    def __init__(
+        self, name: str, function: Callable[..., Result], schema: str | None, mutates: Sequence[str]
+    ) -> None:
         self._name, self._function = name, function
         self._registered = torch.library.custom_op(
-            f"meshseg::{name}", function, mutates_args=(), schema=schema
+            f"meshseg::{name}", function, mutates_args=mutates, schema=schema
         )
         self._differentiable: Callable[..., Result] = self._registered
         self.register_fake = self._registered.register_fake
@@ -66,7 +68,7 @@ def _is_watched() -> bool:
 
 
 def registered(
-    name: str, schema: str | None = None
+    name: str, schema: str | None = None, mutates: Sequence[str] = ()
 ) -> Callable[[Callable[..., Result]], Operator[Result]]:
-    """Decorates a function of positional arguments that changes none of them."""
-    return lambda function: Operator(name, function, schema)
+    """Decorates a function of positional arguments that changes only those in `mutates`."""
+    return lambda function: Operator(name, function, schema, mutates)

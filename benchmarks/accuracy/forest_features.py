@@ -44,9 +44,7 @@ def _positions(
 
 def _colors(mesh: Mesh) -> list[np.ndarray]:
     """The mean and deviation of each channel, and the channels' shares of the brightness."""
-    texels, offsets = map(
-        torch.from_numpy, mesh_texels(mesh, np.arange(len(mesh.faces)), max_texels=64)
-    )
+    texels, offsets = mesh_texels(mesh, torch.arange(len(mesh.faces)), max_texels=64)
     mean, square = (segment_mean(texels.float() ** power, offsets).numpy() for power in (1, 2))
     brightness = mean.mean(axis=1, keepdims=True)
     return [mean, _deviation(mean, square), brightness, mean / (brightness + 1)]

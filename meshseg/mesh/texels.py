@@ -1,25 +1,29 @@
 """The colours of a mesh's faces, from its atlases or else from its vertices."""
 
+import itertools
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from meshseg.errors import InputError
 from meshseg.mesh.mesh import Mesh
-from meshseg_kernels import face_texels, segment_mean
+from meshseg.mesh.tensors import tensor_of
+from meshseg_kernels import copy_segments, face_texels, group_rows, segment_mean
+from meshseg_kernels.ragged import offsets_from_lengths
 
 _TEXELS_PER_PIECE = 1 << 22
 _TEXELS_FOR_A_MEAN = 1024
 
 
 class Texels(NamedTuple):
-    values: np.ndarray  # uint8 [N,C]
-    offsets: np.ndarray  # int64 [n+1]
+    values: Tensor  # uint8 [N,C]
+    offsets: Tensor  # int64 [n+1]
 
 
-Piece = tuple[np.ndarray, Texels]  # which of the faces asked for, and their texels
+Piece = tuple[Tensor, Texels]  # which of the faces asked for, and their texels
 
 
 def has_appearance(mesh: Mesh) -> bool:
@@ -27,106 +31,103 @@ def has_appearance(mesh: Mesh) -> bool:
     return textured or mesh.vertex_colors is not None
 
 
-def ragged_rows(starts: np.ndarray, lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The rows of runs that begin at `starts`, end to end, and the runs' offsets among them."""
-    offsets = np.concatenate([[0], np.cumsum(lengths)])
-    return np.repeat(starts - offsets[:-1], lengths) + np.arange(offsets[-1]), offsets
-
-
 def mesh_texels(
     mesh: Mesh,
-    faces: np.ndarray,
+    faces: Tensor,
     *,
     max_texels: int,
     channels: int = 3,
     gradient: bool = False,
-    barycentric: np.ndarray | None = None,
+    barycentric: Tensor | None = None,
 ) -> Texels:
-    """The texels of `faces` [n], in that order; a face with no colour has none.
+    """The texels of `faces` [n], in that order and on their device; a face with no colour has none.
 
     With `barycentric` [n,3], each entry is that point of its face and gets one texel.
     """
     pieces = list(_pieces(mesh, faces, max_texels, channels, gradient, barycentric))
-    offsets = np.zeros(len(faces) + 1, np.int64)
+    lengths = faces.new_zeros(len(faces), dtype=torch.int64)
     for rows, piece in pieces:
-        offsets[rows + 1] = np.diff(piece.offsets)
-    np.cumsum(offsets, out=offsets)
-    values = np.empty((offsets[-1], channels + gradient), np.uint8)
+        lengths.index_copy_(0, rows, piece.offsets.diff())
+    offsets = offsets_from_lengths(lengths)
+    count = sum(len(piece.values) for _, piece in pieces)
+    values = faces.new_empty(count, channels + gradient, dtype=torch.uint8)
     while pieces:
         rows, piece = pieces.pop()
-        start, stop = offsets[rows[0]], offsets[rows[-1] + 1]
-        if stop - start == len(piece.values):
-            values[start:stop] = piece.values
-        else:
-            whole = f"V{values.shape[1]}"  # one element a texel moves several times faster
-            targets, _ = ragged_rows(offsets[rows], np.diff(piece.offsets))
-            values.view(whole)[targets] = piece.values.view(whole)
+        copy_segments(values, offsets[rows], piece.values, piece.offsets[:-1], lengths[rows])
     return Texels(values, offsets)
 
 
 def face_colors(mesh: Mesh) -> np.ndarray:
     """float32 [F,3] from 0 to 255; black where a face has no colour."""
-    colors = np.zeros((len(mesh.faces), 3), np.float32)
-    for rows, piece in _pieces(mesh, np.arange(len(colors)), _TEXELS_FOR_A_MEAN, 3, False, None):
-        values, offsets = map(torch.from_numpy, piece)
-        colors[rows] = segment_mean(values.float(), offsets).numpy()
-    return colors
+    colors = torch.zeros(len(mesh.faces), 3, dtype=torch.float32)
+    for rows, piece in _pieces(mesh, torch.arange(len(colors)), _TEXELS_FOR_A_MEAN, 3, False, None):
+        colors[rows] = segment_mean(piece.values.float(), piece.offsets)
+    return colors.numpy()
 
 
 def _pieces(
     mesh: Mesh,
-    faces: np.ndarray,
+    faces: Tensor,
     max_texels: int,
     channels: int,
     gradient: bool,
-    barycentric: np.ndarray | None,
+    barycentric: Tensor | None,
 ) -> Iterator[Piece]:
     """Texels in pieces of bounded size, with one decoded atlas in memory at a time."""
-    sources = np.full(len(faces), -1) if mesh.face_atlas is None else mesh.face_atlas[faces]
-    order = np.argsort(sources, kind="stable")
-    for group in np.split(order, np.flatnonzero(np.diff(sources[order])) + 1):
-        source = sources[group[0]]
-        if source < 0 and mesh.vertex_colors is None:
+    device, most_rows = faces.device, max(1, _TEXELS_PER_PIECE // max_texels)
+    uv = None if mesh.uv is None else tensor_of(mesh.uv, device)
+    for source, group in _by_atlas(mesh, faces):
+        if source >= 0:
+            colors = tensor_of(mesh.atlases[source].decode(channels), device)
+        elif mesh.vertex_colors is None:
             continue
-        if source < 0 and channels != 3:
+        elif channels == 3:
+            colors = tensor_of(mesh.vertex_colors.take(mesh.faces, axis=0), device, np.uint8)
+        else:
             raise InputError(f"{mesh.name}: vertex colours have no fourth channel")
-        atlas = torch.from_numpy(mesh.atlases[source].decode(channels)) if source >= 0 else None
-        for rows in np.array_split(
-            group, -(-len(group) // max(1, _TEXELS_PER_PIECE // max_texels))
-        ):
+        for rows in group.split(most_rows):
             weights = None if barycentric is None else barycentric[rows]
-            if atlas is None:
-                yield rows, _vertex_texels(mesh, faces[rows], weights, gradient)
+            chosen = faces.index_select(0, rows)
+            if source < 0:
+                yield rows, _vertex_texels(colors.index_select(0, chosen), weights, gradient)
             else:
-                yield rows, _atlas_texels(mesh, atlas, faces[rows], weights, max_texels, gradient)
-        del atlas
+                assert uv is not None
+                corners = uv.index_select(0, chosen)
+                yield rows, _atlas_texels(mesh, colors, corners, weights, max_texels, gradient)
+        del colors
+
+
+def _by_atlas(mesh: Mesh, faces: Tensor) -> Iterator[tuple[int, Tensor]]:
+    """Each atlas in use, or -1 for none, with the places in `faces` of those that use it."""
+    if mesh.face_atlas is None:
+        yield -1, torch.arange(len(faces), device=faces.device)
+        return
+    sources = tensor_of(mesh.face_atlas, faces.device, np.int32).index_select(0, faces)
+    order, offsets = group_rows(sources.clamp_(min=-1).add_(1), len(mesh.atlases) + 1)
+    for source, (start, stop) in enumerate(itertools.pairwise(offsets.tolist()), -1):
+        if stop > start:
+            yield source, order[start:stop]
 
 
 def _atlas_texels(
-    mesh: Mesh,
-    atlas: torch.Tensor,
-    faces: np.ndarray,
-    weights: np.ndarray | None,
-    max_texels: int,
-    gradient: bool,
+    mesh: Mesh, atlas: Tensor, uv: Tensor, weights: Tensor | None, max_texels: int, gradient: bool
 ) -> Texels:
-    assert mesh.uv is not None
-    uv = mesh.uv.take(faces, axis=0)
     if weights is not None:  # a triangle shrunk to a point gets the texel under it
-        uv = (weights[:, None] @ uv).repeat(3, axis=1)
+        uv = _interpolated(uv, weights).repeat(1, 3, 1)
     try:
-        values, offsets = face_texels(atlas, torch.from_numpy(uv), max_texels, gradient=gradient)
+        return Texels(*face_texels(atlas, uv, max_texels, gradient=gradient))
     except ValueError as error:
         raise InputError(f"{mesh.name}: {error}") from error
-    return Texels(values.numpy(), offsets.numpy())
 
 
-def _vertex_texels(
-    mesh: Mesh, faces: np.ndarray, weights: np.ndarray | None, gradient: bool
-) -> Texels:
-    assert mesh.vertex_colors is not None
-    colors = mesh.vertex_colors[mesh.faces[faces]]  # [n, corner, channel]
+def _vertex_texels(colors: Tensor, weights: Tensor | None, gradient: bool) -> Texels:
+    """`colors` is [n, corner, channel]."""
     if weights is not None:
-        colors = (weights[:, None] @ colors).round().astype(np.uint8)
-    values = np.pad(colors.reshape(-1, 3), ((0, 0), (0, int(gradient))))
-    return Texels(values, np.arange(len(faces) + 1) * colors.shape[1])
+        colors = _interpolated(colors, weights).round().byte()
+    values = torch.nn.functional.pad(colors.flatten(0, 1), (0, int(gradient)))
+    return Texels(values, torch.arange(len(colors) + 1, device=colors.device) * colors.shape[1])
+
+
+def _interpolated(corners: Tensor, weights: Tensor) -> Tensor:
+    """[n,3,C] to [n,1,C]. A matrix product could be in half precision."""
+    return (weights[:, :, None] * corners).sum(dim=1, keepdim=True)

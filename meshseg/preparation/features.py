@@ -1,57 +1,67 @@
-"""The numbers that describe a token to the network."""
+"""The numbers that describe a token to the network.
+
+Each is worked out with faces innermost in memory, which is several times faster on a CPU.
+"""
 
 import torch
 from torch import Tensor
 
 from meshseg.preparation.context import brightness
-from meshseg.preparation.surface import Edges, Surface, dot
-from meshseg.preparation.windows import Window
+from meshseg.preparation.surface import Edges, Surface, dot, sorted_triples, triples_of
+from meshseg.preparation.windows import Windows
 from meshseg.settings import InputSettings
 
 
 def paper_face_features(surface: Surface, edges: Edges) -> Tensor:
     """[F,16]: 9 corner coordinates, the normal, the area and the angle across each edge."""
-    columns = [surface.corners.flatten(1), surface.normals, surface.areas, edges.angles]
-    return torch.column_stack(columns)
+    return _side_by_side([surface.corners, surface.normals, surface.areas, edges.angles])
 
 
 def local_face_features(
-    window: Window, surface: Surface, edges: Edges, settings: InputSettings
+    windows: Windows, surface: Surface, edges: Edges, settings: InputSettings, *more: Tensor
 ) -> Tensor:
     """A face's own shape and colour and its surroundings'. Lengths are in face lengths.
 
-    Nothing depends on where the face is, or on which of its corners comes first.
+    Nothing depends on where the face is, or on which of its corners comes first. The columns `more`
+    are put last.
     """
-    columns = _shape_features(window, surface, edges) if settings.shape else []
-    if window.color_context is not None:
-        columns.append(_color_features(window.color_context.float(), settings.channels))
-    return torch.column_stack(columns)
+    blocks = []
+    if settings.shape:
+        assert windows.shape_context is not None
+        blocks += [_side_by_side(_shape_features(surface, edges)), windows.shape_context.float()]
+    if windows.color_context is not None:
+        context = _faces_innermost(windows.color_context)
+        blocks.append(_side_by_side(_color_features(context, settings.channels)))
+    return torch.cat([*blocks, *(columns.contiguous() for columns in more)], dim=1)
 
 
-def _shape_features(window: Window, surface: Surface, edges: Edges) -> list[Tensor]:
-    assert window.shape_context is not None
-    sides = surface.corners.roll(-1, dims=1) - surface.corners
-    across = surface.centroids.index_select(0, edges.neighbours.flatten()).view(-1, 3, 3)
+def _faces_innermost(values: Tensor) -> Tensor:
+    """`values` [F,...] as float32."""
+    planes = values.new_empty(*values.shape[1:], len(values), dtype=torch.float32)
+    return planes.movedim(-1, 0).copy_(values)
+
+
+def _side_by_side(columns: list[Tensor]) -> Tensor:
+    """Tensors [F,...] as contiguous float32 [F,G]."""
+    return torch.cat([part.reshape(len(part), -1).T for part in columns]).T.contiguous()
+
+
+def _shape_features(surface: Surface, edges: Edges) -> list[Tensor]:
+    a, b, c = surface.corners.unbind(1)
+    lengths = torch.stack([dot(side, side) for side in (b - a, c - b, a - c)]).T
+    across = triples_of(surface.centroids, edges.neighbours)
     rise = dot(across - surface.centroids[:, None], surface.normals[:, None])
     return [
         surface.normals,
         (surface.areas + 0.01).log(),
-        _sorted((dot(sides, sides) + 0.01).log()),
-        _sorted(edges.angles * rise.sign()),  # ridges below zero, valleys above
-        window.shape_context.float(),
+        *sorted_triples((lengths + 0.01).log()),
+        *sorted_triples(rise.sign() * edges.angles),  # ridges below zero, valleys above
     ]
 
 
-def _sorted(triples: Tensor) -> Tensor:
-    a, b, c = triples.unbind(1)
-    low, high = a.minimum(b).minimum(c), a.maximum(b).maximum(c)
-    return torch.stack([low, a + b + c - low - high, high], dim=1)
-
-
-def _color_features(context: Tensor, channels: int) -> Tensor:
+def _color_features(context: Tensor, channels: int) -> list[Tensor]:
     """Brightness, then hue and contrast as shares of it, which change little in shadow."""
     light = brightness(context)[..., None]
-    hue = context[..., 1:channels] - light
-    contrast = context[..., channels:-1]
-    shares = torch.cat([hue, contrast], dim=2) / (light + 0.1)
-    return torch.column_stack([light.flatten(1), shares.flatten(1), context[:, 0, -1]])
+    shares = context[..., 1:-1].clone()
+    shares[..., : channels - 1] -= light
+    return [light, shares.div_(light + 0.1), context[:, 0, -1]]

@@ -4,9 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from meshseg.errors import InputError
 from meshseg.mesh.mesh import Mesh
+from meshseg.mesh.tensors import tensor_of
 from meshseg.preparation.orientation import upright
 from meshseg_kernels import z_order
 
@@ -15,14 +17,14 @@ _FACES_MEASURED = 1 << 16
 _QUANTA_PER_FACE = 1 << 12
 # Coordinates are often round numbers; thresholds placed here are never hit exactly.
 OFF_GRID = 0.41421356
-_MIXERS = np.array([0x9E3779B97F4A7C15, 0xC2B2AE3D27D4EB4F, 0x165667B19E3779F9], np.uint64)
+_MIXERS = (0x9E3779B97F4A7C15, 0xC2B2AE3D27D4EB4F, 0x165667B19E3779F9)
 
 
 @dataclass(frozen=True)
 class Geometry:
-    vertices: np.ndarray  # float64 [V,3]: welded, z up, measured from the mesh's lowest corner
-    faces: np.ndarray  # int32 [F,3], along a Z-order curve
-    order: np.ndarray  # int32 [F]: each face's place in the mesh
+    vertices: Tensor  # float64 [V,3]: welded, z up, measured from the mesh's lowest corner
+    faces: Tensor  # int32 [F,3], along a Z-order curve
+    order: Tensor  # int32 [F]: each face's place in the mesh
 
 
 def face_length(mesh: Mesh) -> float:
@@ -53,37 +55,42 @@ def check_scale(name: str, length: float, expected: float, scale: float) -> None
         )
 
 
-def canonical_geometry(mesh: Mesh, *, scale: float, up: str, length: float) -> Geometry:
+def canonical_geometry(
+    mesh: Mesh, *, scale: float, up: str, length: float, device: torch.device | str = "cpu"
+) -> Geometry:
     """Weld and sort `mesh`. `length` is the usual face length, after scaling.
 
     Vertices snap to a grid some thousand times finer than a face, which wipes out the rounding that
     another origin brings. Those that then coincide become one.
     """
-    used = np.zeros(len(mesh.vertices), bool)
-    used[mesh.faces] = True
-    points = upright(mesh.vertices.compress(used, axis=0), up)
+    corners = tensor_of(mesh.faces, device, np.int32).flatten()
+    is_used = corners.new_zeros(len(mesh.vertices), dtype=torch.bool)
+    used = is_used.index_fill_(0, corners.long(), True).nonzero()[:, 0]
+    points = tensor_of(upright(mesh.vertices, up), device).index_select(0, used)
     quantum = length / _QUANTA_PER_FACE
-    points -= [axis.min() for axis in points.T]
-    points *= scale / quantum
-    points += OFF_GRID
-    np.floor(points, out=points)
+    points -= torch.stack([axis.min() for axis in points.unbind(1)])
+    points.mul_(scale / quantum).add_(OFF_GRID).floor_()
 
-    _, first, welded = np.unique(_hashes(points), return_index=True, return_inverse=True)
-    renumbered = np.zeros(len(used), np.int32)
-    renumbered[used] = welded
-    points, faces = points.take(first, axis=0), renumbered[mesh.faces]
+    distinct, welded = _hashes(points).unique(return_inverse=True)
+    points = points.new_empty(len(distinct), 3).index_copy_(0, welded, points)  # any of equal rows
+    renumbered = corners.new_zeros(len(is_used)).index_copy_(0, used, welded.int())
+    faces = renumbered.index_select(0, corners).view(-1, 3)
 
-    centres = sum(points.take(corner, axis=0) for corner in faces.T)
-    order = z_order(torch.as_tensor(centres), 21).order.numpy().astype(np.int32)
-    return Geometry(points * quantum, faces.take(order, axis=0), order)
+    centres = points.index_select(0, faces[:, 0])
+    for corner in (1, 2):
+        centres += points.index_select(0, faces[:, corner])
+    order = z_order(centres, 21).order
+    return Geometry(points.mul_(quantum), faces.index_select(0, order), order.int())
 
 
-def _hashes(points: np.ndarray) -> np.ndarray:
-    """uint64 [n], equal for equal rows, and for different ones with a chance of 2^-64."""
-    hashes = np.zeros(len(points), np.uint64)
-    for axis, mixer in zip(points.T, _MIXERS, strict=True):
-        hashes ^= axis.view(np.uint64)
-        hashes ^= hashes >> np.uint64(32)
-        hashes *= mixer
-        hashes ^= hashes >> np.uint64(29)
-    return hashes
+def _hashes(points: Tensor) -> Tensor:
+    """int64 [n], equal for equal rows, and for different ones with a chance of 2^-64."""
+    hashes = points.new_zeros(len(points), dtype=torch.int64)
+    for axis, mixer in zip(points.view(torch.int64).unbind(1), _MIXERS, strict=True):
+        hashes ^= axis
+        hashes ^= (hashes >> 32) & (2**32 - 1)
+        hashes *= (mixer + 2**63) % 2**64 - 2**63
+        hashes ^= (hashes >> 29) & (2**35 - 1)
+    return hashes ^ -(
+        2**63
+    )  # in the order of unsigned numbers, which saved models rely on for ties

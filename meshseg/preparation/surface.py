@@ -5,10 +5,12 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-_MAX_FACES_ON_AN_EDGE = 16  # past this, a face's angle is the mean over this many of them
+from meshseg_kernels import edge_neighbours
 
 
 class Surface(NamedTuple):
+    """Faces are innermost in memory, so that arithmetic on these fills vector registers."""
+
     corners: Tensor  # [F,3,3]
     centroids: Tensor  # [F,3]
     normals: Tensor  # [F,3], zero for a face without area
@@ -16,12 +18,13 @@ class Surface(NamedTuple):
 
     @classmethod
     def of(cls, vertices: Tensor, faces: Tensor) -> "Surface":
-        corners = vertices.index_select(0, faces.flatten()).view(-1, 3, 3)
+        corners = triples_of(vertices, faces)
         a, b, c = corners.unbind(1)
-        crossed = torch.linalg.cross(b - a, c - a)
-        doubled = crossed.norm(dim=1, keepdim=True)
-        normals = crossed / doubled.clamp(min=torch.finfo(doubled.dtype).tiny)
-        return cls(corners, (a + b + c) / 3, normals, doubled[:, 0] / 2)
+        (ux, uy, uz), (vx, vy, vz) = (b - a).T, (c - a).T
+        crossed = torch.stack([uy * vz - uz * vy, uz * vx - ux * vz, ux * vy - uy * vx]).T
+        doubled = dot(crossed, crossed).sqrt()
+        normals = crossed / doubled.clamp(min=torch.finfo(doubled.dtype).tiny)[:, None]
+        return cls(corners, (a + b + c) / 3, normals, doubled / 2)
 
 
 class Edges(NamedTuple):
@@ -31,27 +34,18 @@ class Edges(NamedTuple):
     angles: Tensor  # [F,3]: between the normals, in radians; the mean if several faces; 0 if none
 
     @classmethod
-    def of(cls, faces: Tensor, normals: Tensor) -> "Edges":
-        """`faces` [F,3] index welded vertices, so neighbours are found by position."""
-        start, end = faces.flatten(), faces.roll(-1, dims=1).flatten()
-        keys, order = (start.minimum(end) << 32 | start.maximum(end)).sort(stable=True)
-        _, group, sizes = keys.unique_consecutive(return_inverse=True, return_counts=True)
-        first, size = (sizes.cumsum(0) - sizes)[group], sizes[group]
-        owner = order // 3
-        place = torch.arange(len(keys), device=keys.device) - first
+    def of(cls, faces: Tensor, normals: Tensor, vertices: int) -> "Edges":
+        """`faces` [F,3] index this many welded `vertices`, so neighbours are found by position."""
+        return cls(*edge_neighbours(faces, normals, vertices))
 
-        def across(rows: Tensor | slice, step: int) -> Tensor:
-            return owner[first[rows] + (place[rows] + step) % size[rows]]
 
-        nearest = across(slice(None), 1)
-        total = _angles(normals, owner, nearest)
-        for step in range(2, min(int(sizes.max()), _MAX_FACES_ON_AN_EDGE + 1)):
-            rows = (size > step).nonzero()[:, 0]
-            total[rows] += _angles(normals, owner[rows], across(rows, step))
-        mean = total / (size - 1).clamp(1, _MAX_FACES_ON_AN_EDGE)
-        return cls(
-            *(torch.empty_like(x).scatter_(0, order, x).view(-1, 3) for x in (nearest, mean))
-        )
+def triples_of(points: Tensor, index: Tensor) -> Tensor:
+    """`points[index]`, for `points` [n,3] and `index` [F,3], with F innermost in memory."""
+    rows = index.T.flatten()
+    gathered = points.new_empty(3, len(rows))
+    for axis, values in zip(points.unbind(1), gathered, strict=True):
+        torch.index_select(axis, 0, rows, out=values)
+    return gathered.view(3, 3, -1).permute(2, 1, 0)
 
 
 def dot(a: Tensor, b: Tensor) -> Tensor:
@@ -60,7 +54,8 @@ def dot(a: Tensor, b: Tensor) -> Tensor:
     return x + y + z
 
 
-def _angles(normals: Tensor, faces: Tensor, others: Tensor) -> Tensor:
-    a, b = normals.index_select(0, faces), normals.index_select(0, others)
-    # Exact near 0, where acos of the dot product is not.
-    return 2 * torch.atan2(dot(a - b, a - b).sqrt(), dot(a + b, a + b).sqrt())
+def sorted_triples(triples: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The lowest, middle and highest [n] of each row of `triples` [n,3]."""
+    a, b, c = triples.T.contiguous()
+    low, high = a.minimum(b), a.maximum(b)
+    return low.minimum(c), high.minimum(c).maximum(low), high.maximum(c)

@@ -1,26 +1,26 @@
 """A mesh, prepared once into the arrays that windows are cut from."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from meshseg.atomic import atomic_write
 from meshseg.errors import InputError
 from meshseg.mesh.mesh import Mesh
+from meshseg.mesh.tensors import tensor_of
 from meshseg.mesh.texels import Texels, mesh_texels
 from meshseg.preparation import context
 from meshseg.preparation.geodesic import geodesic_profile
 from meshseg.preparation.geometry import Geometry, canonical_geometry, scale_of
 from meshseg.preparation.surface import Surface
 from meshseg.settings import Settings
-from meshseg_kernels import poisson_disk_samples
+from meshseg_kernels import bounding_boxes, group_rows, poisson_disk_samples
 
 _MAX_SAMPLES_A_FACE = 500  # on average; this bounds the tokens in a window
-RUN_FACES = 64
-GROUP_RUNS = 64
-_UPRIGHT_METRIC = (1, 1, 1 / 3)  # windows are tall, so that a roof's holds the ground below it
+_UPRIGHT_METRIC = 1 / 3  # windows are tall, so that a roof's holds the ground below it
 
 
 @dataclass(frozen=True)
@@ -61,84 +61,85 @@ class TileSettings:
 class Tile:
     """Faces are along a Z-order curve, so a window reads a few stretches of each array."""
 
-    vertices: np.ndarray  # float64 [V,3], welded, z up
-    faces: np.ndarray  # int32 [F,3]
-    order: np.ndarray  # int32 [F]: each face's place in the mesh
-    positions: np.ndarray  # float32 [3,F]: centroids in the metric that windows are round in
-    run_bounds: np.ndarray  # float32 [2,3,runs]: the box around each run of RUN_FACES positions
-    group_bounds: np.ndarray  # the same, around each group of GROUP_RUNS runs
-    texels: np.ndarray  # uint8 [N,C]; with sampling, one for each sample
-    texel_offsets: np.ndarray  # int64 [F+1]
-    barycentric: np.ndarray | None = None  # float32 [N,3]: where each sample lies
-    shape_context: np.ndarray | None = None  # float16 [F,G]
-    color_context: np.ndarray | None = None  # float16 [F, 1 + scales, C+2]
-    labels: np.ndarray | None = None  # [F], the user's ids
-    areas: np.ndarray | None = None  # float32 [F], beside labels
+    vertices: Tensor  # float64 [V,3], welded, z up
+    faces: Tensor  # int32 [F,3]
+    order: Tensor  # int32 [F]: each face's place in the mesh
+    positions: Tensor  # float32 [3,F]: centroids in the metric that windows are round in
+    run_bounds: Tensor  # float32 [2,3,runs]: with `group_bounds`, their `bounding_boxes`
+    group_bounds: Tensor
+    texels: Tensor  # uint8 [N,C]; with sampling, one for each sample
+    texel_offsets: Tensor  # int64 [F+1]
+    barycentric: Tensor | None = None  # float32 [N,3]: where each sample lies
+    shape_context: Tensor | None = None  # float16 [F,G]
+    color_context: Tensor | None = None  # float16 [F, 1 + scales, C+2]
+    labels: Tensor | None = None  # int64 [F], the user's ids
+    areas: Tensor | None = None  # float32 [F], beside labels
 
     def __len__(self) -> int:
         return len(self.faces)
 
+    def to(self, device: torch.device) -> "Tile":
+        return Tile(**{name: tensor.to(device) for name, tensor in self._tensors().items()})
+
     def save(self, path: Path) -> None:
-        arrays = {entry.name: getattr(self, entry.name) for entry in fields(self)}
         with atomic_write(path) as file:
-            torch.save({k: torch.from_numpy(v) for k, v in arrays.items() if v is not None}, file)
+            torch.save(self._tensors(), file)
 
     @classmethod
     def load(cls, path: Path) -> "Tile":
         """The arrays stay on disk, memory-mapped."""
-        tensors = torch.load(path, mmap=True, weights_only=True)
-        return cls(**{name: tensor.numpy() for name, tensor in tensors.items()})
+        return cls(**torch.load(path, mmap=True, weights_only=True))
+
+    def _tensors(self) -> dict[str, Tensor]:
+        return {name: tensor for name, tensor in vars(self).items() if tensor is not None}
 
 
-def prepare_tile(mesh: Mesh, settings: TileSettings, *, labelled: bool = False) -> Tile:
+def prepare_tile(
+    mesh: Mesh,
+    settings: TileSettings,
+    *,
+    labelled: bool = False,
+    device: torch.device | str = "cpu",
+) -> Tile:
+    """The work is done on `device`, and the tile stays there."""
     area = mesh.areas().sum() if settings.unit_area else 0
-    scale = scale_of(area, settings.scale, settings.unit_area)
-    geometry = canonical_geometry(mesh, scale=scale, up=settings.up, length=settings.face_length)
-    vertices, faces = torch.from_numpy(geometry.vertices), torch.from_numpy(geometry.faces)
+    scale, length = scale_of(area, settings.scale, settings.unit_area), settings.face_length
+    geometry = canonical_geometry(mesh, scale=scale, up=settings.up, length=length, device=device)
+    vertices, faces, order = geometry.vertices, geometry.faces, geometry.order
     upright = settings.up != "none"
-    arrays = {}
+    arrays: dict[str, Tensor | None] = {}
     if settings.sample_spacing is None:
-        texels = _texels(mesh, geometry.order, settings)
+        texels = _texels(mesh, order, settings)
     else:
         texels, arrays["barycentric"] = _samples(mesh, geometry, settings)
 
     facets = context.Facets.of(vertices, faces)
     if settings.context:
-        colors = context.own_colors(*map(torch.from_numpy, texels)) if settings.appearance else None
-        shapes, palettes = context.surroundings(
-            facets, colors, length=settings.face_length, upright=upright
+        colors = context.own_colors(*texels) if settings.appearance else None
+        shapes, arrays["color_context"] = context.surroundings(
+            facets, colors, length=length, upright=upright
         )
         if settings.geodesic:
-            shapes = torch.cat([shapes, geodesic_profile(vertices, faces)], dim=1)
-        arrays["shape_context"] = shapes.numpy()
-        if palettes is not None:
-            arrays["color_context"] = palettes.numpy()
+            profile = geodesic_profile(vertices.cpu(), faces.cpu())
+            shapes = torch.cat([shapes, profile.to(device)], dim=1)
+        arrays["shape_context"] = shapes
     if labelled:
         assert mesh.labels is not None
-        arrays["labels"] = mesh.labels[geometry.order]
-        arrays["areas"] = mesh.areas()[geometry.order].astype(np.float32)
+        arrays["labels"] = tensor_of(mesh.labels, device, np.int64)[order]
+        arrays["areas"] = tensor_of(mesh.areas(), device, np.float32)[order]
 
-    positions = np.ascontiguousarray(facets.centroids.numpy().T, np.float32)
+    positions = torch.stack(facets.centroids.float().unbind(1))
     if upright:
-        positions *= np.array(_UPRIGHT_METRIC, np.float32)[:, None]
-    runs = _bounds(positions, positions, RUN_FACES)
-    boxes = runs, _bounds(runs[0], runs[1], GROUP_RUNS)
-    return Tile(
-        geometry.vertices, geometry.faces, geometry.order, positions, *boxes, *texels, **arrays
-    )
-
-
-def _bounds(lows: np.ndarray, highs: np.ndarray, size: int) -> np.ndarray:
-    starts = np.arange(0, lows.shape[1], size)
-    return np.stack([np.minimum.reduceat(lows, starts, 1), np.maximum.reduceat(highs, starts, 1)])
+        positions[2] *= _UPRIGHT_METRIC
+    return Tile(vertices, faces, order, positions, *bounding_boxes(positions), *texels, **arrays)
 
 
 def _texels(
-    mesh: Mesh, faces: np.ndarray, settings: TileSettings, barycentric: np.ndarray | None = None
+    mesh: Mesh, faces: Tensor, settings: TileSettings, barycentric: Tensor | None = None
 ) -> Texels:
     if not settings.appearance:
-        values = np.empty((0, settings.channels + settings.texel_gradient), np.uint8)
-        return Texels(values, np.zeros(len(faces) + 1, np.int64))
+        values = faces.new_empty(0, settings.channels + settings.texel_gradient, dtype=torch.uint8)
+        return Texels(values, faces.new_zeros(len(faces) + 1, dtype=torch.int64))
     return mesh_texels(
         mesh,
         faces,
@@ -149,10 +150,10 @@ def _texels(
     )
 
 
-def _samples(mesh: Mesh, geometry: Geometry, settings: TileSettings) -> tuple[Texels, np.ndarray]:
+def _samples(mesh: Mesh, geometry: Geometry, settings: TileSettings) -> tuple[Texels, Tensor]:
     """Poisson-disk samples, grouped by face: their colours (black for none) and their places."""
     assert settings.sample_spacing is not None
-    surface = Surface.of(*map(torch.from_numpy, (geometry.vertices, geometry.faces)))
+    surface = Surface.of(geometry.vertices, geometry.faces)
     if surface.areas.sum() / settings.sample_spacing**2 > _MAX_SAMPLES_A_FACE * len(geometry.faces):
         raise InputError(
             f"{mesh.name}: would have over {_MAX_SAMPLES_A_FACE} samples a face; remove stray "
@@ -164,10 +165,9 @@ def _samples(mesh: Mesh, geometry: Geometry, settings: TileSettings) -> tuple[Te
         raise InputError(f"{mesh.name}: {error}; raise --inputs.sample_spacing") from error
     if not len(sampled):
         raise InputError(f"{mesh.name}: has no area to put samples on")
-    faces, by_face = sampled.sort(stable=True)
-    barycentric = weights[by_face].float().numpy()
-    found = _texels(mesh, geometry.order[faces.numpy()], settings, barycentric)
-    colors = np.zeros((len(faces), found.values.shape[1]), np.uint8)
-    colors[np.diff(found.offsets) > 0] = found.values
-    offsets = np.searchsorted(faces.numpy(), np.arange(len(geometry.faces) + 1))
+    by_face, offsets = group_rows(sampled, len(geometry.faces))
+    barycentric = weights[by_face].float()
+    found = _texels(mesh, geometry.order[sampled[by_face]], settings, barycentric)
+    colors = found.values.new_zeros(len(sampled), found.values.shape[1])
+    colors[found.offsets.diff() > 0] = found.values
     return Texels(colors, offsets), barycentric

@@ -1,124 +1,172 @@
 """Windows: the faces nearest to a place, which the network sees together.
 
-All of this is NumPy on the host, so a loader thread can cut windows while torch's threads compute.
+They are found and cut many at a time, on their tile's device.
 """
 
+import itertools
 import math
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from meshseg.mesh.texels import ragged_rows
-from meshseg.preparation.tile import GROUP_RUNS, RUN_FACES, Tile
+from meshseg.preparation.tile import Tile
+from meshseg_kernels import grow_windows, split_evenly, take_segments
+from meshseg_kernels.ragged import segment_ids
 
 OVERLAP = 1.5  # windows that a face is in, on average, when a tile needs more than one
-_CANDIDATES = 3  # faces whose distance is measured, for each one kept
-_SPARE_BOXES = 12  # where the curve jumps, a box is large and near to everything
 _EDGE_WEIGHT = 0.05
 
 
-class Window(NamedTuple):
-    """The fields are those of `Tile`, for some of its faces."""
+class Windows(NamedTuple):
+    """W windows end to end, as one mesh. The first fields are those of `Tile`, for its faces."""
 
-    vertices: Tensor  # float32 [V,3], around their mean
+    vertices: Tensor  # float32 [V,3], around the mean of their window's
     faces: Tensor  # int64 [F,3]
     texels: Tensor
     texel_offsets: Tensor
     barycentric: Tensor | None
     shape_context: Tensor | None
     color_context: Tensor | None
+    vertex_offsets: Tensor  # [W+1]
+    face_offsets: Tensor  # [W+1]
+    sizes: tuple[int, ...]  # the faces in each window, known without asking the device
 
-    def to(self, device: torch.device, non_blocking: bool = False) -> "Window":
-        return Window._make(
-            x if x is None else x.to(device, non_blocking=non_blocking) for x in self
+    def to(self, device: torch.device, non_blocking: bool = False) -> "Windows":
+        return Windows._make(
+            x.to(device, non_blocking=non_blocking) if isinstance(x, Tensor) else x for x in self
         )
+
+    def per_vertex(self, values: Tensor) -> Tensor:
+        """The windows' values [W,...] as [V,...]."""
+        return values.index_select(0, segment_ids(self.vertex_offsets, len(self.vertices)))
+
+    def per_face(self, values: Tensor) -> Tensor:
+        """The windows' values [W,...] as [F,...]."""
+        return values.index_select(0, segment_ids(self.face_offsets, len(self.faces)))
+
+    def bounds(self) -> tuple[Tensor, Tensor]:
+        """Each window's lowest and highest coordinates, [W,3] each."""
+        low, high = (_reduced(self.vertices, self.vertex_offsets, end) for end in ("min", "max"))
+        return low, high
 
 
 class Cover(NamedTuple):
-    """One of the windows that cover a tile."""
+    """Some of the windows that cover a tile."""
 
-    faces: np.ndarray  # ascending
-    weights: np.ndarray  # float32: 1 in the window's core, falling towards its edge
+    faces: Tensor  # [W, size], ascending
+    weights: Tensor  # [W, size]: 1 in a window's core, falling towards its edge
 
 
-def cut_window(tile: Tile, faces: np.ndarray) -> Window:
-    used, corners = np.unique(tile.faces.take(faces, axis=0), return_inverse=True)
-    vertices = tile.vertices.take(used, axis=0)
-    starts = tile.texel_offsets[faces]
-    texels, offsets = ragged_rows(starts, tile.texel_offsets[faces + 1] - starts)
+def cut_windows(tile: Tile, faces: Tensor) -> Windows:
+    """The windows that hold `faces` [W, size]."""
+    (count, size), rows, total = faces.shape, faces.flatten(), len(tile.vertices)
+    windows = torch.arange(count + 1, device=faces.device)
+    keys = tile.faces.index_select(0, rows).view(count, -1) + total * windows[:-1, None]
+    keys = keys.int() if count * total < 2**31 else keys  # half the passes of a radix sort
+    used, corners = keys.flatten().unique(return_inverse=True)
+    vertex_offsets = torch.searchsorted(used, total * windows)
+    owners = segment_ids(vertex_offsets, len(used))
+    vertices = tile.vertices.index_select(0, used - total * owners)
+    vertices -= _reduced(vertices, vertex_offsets, "mean").index_select(0, owners)
 
-    def take(array: np.ndarray | None, rows: np.ndarray) -> Tensor | None:
-        return None if array is None else torch.from_numpy(array.take(rows, axis=0))
-
-    return Window(
-        torch.from_numpy((vertices - vertices.mean(axis=0)).astype(np.float32)),
-        torch.from_numpy(corners.reshape(-1, 3)),
-        torch.from_numpy(tile.texels.take(texels, axis=0)),
-        torch.from_numpy(offsets),
-        take(tile.barycentric, texels),
-        take(tile.shape_context, faces),
-        take(tile.color_context, faces),
+    texels, texel_offsets = take_segments(tile.texels, tile.texel_offsets, rows)
+    barycentric = None
+    if tile.barycentric is not None:
+        barycentric, _ = take_segments(tile.barycentric, tile.texel_offsets, rows, len(texels))
+    return Windows(
+        vertices.float(),
+        corners.view(-1, 3),
+        texels,
+        texel_offsets,
+        barycentric,
+        None if tile.shape_context is None else tile.shape_context.index_select(0, rows),
+        None if tile.color_context is None else tile.color_context.index_select(0, rows),
+        vertex_offsets,
+        size * windows,
+        (size,) * count,
     )
 
 
-def window_around(tile: Tile, core: np.ndarray, size: int) -> Cover:
-    """The faces `core` and the others nearest to their bounding box, `size` in all."""
+def separate_windows(windows: Windows) -> list[Windows]:
+    """Each of `windows`, which have one size, on its own."""
+    count, size = len(windows.sizes), windows.sizes[0]
+    starts = windows.vertex_offsets[:-1]
+    vertex_counts = windows.vertex_offsets.diff().tolist()
+    texel_counts = windows.texel_offsets[::size].diff().tolist()
+
+    def split(values: Tensor | None, lengths: list[int] | int) -> Sequence[Tensor | None]:
+        return [None] * count if values is None else values.split(lengths)
+
+    def from_zero(offsets: Tensor, step: int) -> Sequence[Tensor]:
+        spans = offsets.unfold(0, step + 1, step)
+        return (spans - spans[:, :1]).unbind()
+
+    fields = (
+        split(windows.vertices, vertex_counts),
+        split(windows.faces - windows.per_face(starts)[:, None], size),
+        split(windows.texels, texel_counts),
+        from_zero(windows.texel_offsets, size),
+        split(windows.barycentric, texel_counts),
+        split(windows.shape_context, size),
+        split(windows.color_context, size),
+        from_zero(windows.vertex_offsets, 1),
+        from_zero(windows.face_offsets, 1),
+        [(size,)] * count,
+    )
+    return [Windows._make(window) for window in zip(*fields, strict=True)]
+
+
+def join_windows(singles: Sequence[Windows]) -> Windows:
+    """Single windows, which may come from different tiles, end to end."""
+
+    def joined(name: str) -> Any:
+        parts = [getattr(window, name) for window in singles]
+        return None if parts[0] is None else torch.cat(parts)
+
+    def starts(name: str) -> list[int]:
+        return [0, *itertools.accumulate(len(getattr(window, name)) for window in singles)]
+
+    vertex_starts, texel_starts = starts("vertices"), starts("texels")
+    faces = torch.cat([w.faces + start for w, start in zip(singles, vertex_starts, strict=False)])
+    ends = [w.texel_offsets[1:] + start for w, start in zip(singles, texel_starts, strict=False)]
+    return Windows(
+        joined("vertices"),
+        faces,
+        joined("texels"),
+        torch.cat([faces.new_zeros(1), *ends]),
+        joined("barycentric"),
+        joined("shape_context"),
+        joined("color_context"),
+        faces.new_tensor(vertex_starts),
+        faces.new_tensor(starts("faces")),
+        tuple(len(window.faces) for window in singles),
+    )
+
+
+def windows_around(tile: Tile, cores: Tensor, offsets: Tensor, size: int) -> Cover:
+    """Each core's faces and the others nearest to their bounding box, `size` in all."""
     if len(tile) <= size:
-        return Cover(np.arange(len(tile)), np.ones(len(tile), np.float32))
-    inside = tile.positions.take(core, axis=1)
-    low, high = inside.min(axis=1, keepdims=True), inside.max(axis=1, keepdims=True)
-
-    def squared_gap(lows: np.ndarray, highs: np.ndarray) -> np.ndarray:
-        return np.square(np.maximum(np.maximum(lows - high, low - highs), 0)).sum(axis=0)
-
-    # From groups to runs to faces, so that the cost does not grow with the tile.
-    run_count = _CANDIDATES * size // RUN_FACES + _SPARE_BOXES
-    groups = _smallest(squared_gap(*tile.group_bounds), run_count // GROUP_RUNS + _SPARE_BOXES)
-    runs = _members(groups, GROUP_RUNS, tile.run_bounds.shape[2])
-    runs = runs[_smallest(squared_gap(*tile.run_bounds.take(runs, axis=2)), run_count)]
-    candidates = _members(np.union1d(runs, core // RUN_FACES), RUN_FACES, len(tile))
-    positions = tile.positions.take(candidates, axis=1)
-    gaps = squared_gap(positions, positions)
-    gaps[np.searchsorted(candidates, core)] = -1
-    kept = _smallest(gaps, size)
-    distances = np.sqrt(np.maximum(gaps[kept], 0))
-    fading = distances / max(distances.max(), np.finfo(np.float32).tiny)
-    return Cover(candidates[kept], 1 - (1 - _EDGE_WEIGHT) * fading)
+        faces = torch.arange(len(tile), device=cores.device).repeat(len(offsets) - 1, 1)
+        return Cover(faces, torch.ones_like(faces, dtype=torch.float32))
+    boxes = tile.run_bounds, tile.group_bounds
+    faces, squared_gaps = grow_windows(tile.positions, boxes, cores, offsets, size)
+    distances = squared_gaps.sqrt_()
+    farthest = distances.amax(dim=1, keepdim=True).clamp_(min=torch.finfo(distances.dtype).tiny)
+    return Cover(faces, 1 - (1 - _EDGE_WEIGHT) * (distances / farthest))
 
 
-def covering_windows(tile: Tile, size: int) -> Iterator[Cover]:
+def covering_windows(tile: Tile, size: int, at_once: int) -> Iterator[Cover]:
     """Overlapping windows of `size` faces. Every face is in the core of exactly one."""
     parts = 1 if len(tile) <= size else math.ceil(len(tile) * OVERLAP / size)
-    for core in _split_evenly(tile.positions, np.arange(len(tile)), parts):
-        yield window_around(tile, core, size)
+    cores, offsets = split_evenly(tile.positions, parts)
+    bounds = offsets.tolist()
+    for first in range(0, parts, at_once):
+        last = min(parts, first + at_once)
+        start, stop = bounds[first], bounds[last]
+        yield windows_around(tile, cores[start:stop], offsets[first : last + 1] - start, size)
 
 
-def _split_evenly(positions: np.ndarray, faces: np.ndarray, parts: int) -> Iterator[np.ndarray]:
-    if parts == 1:
-        yield faces
-        return
-    # Later axes must be clearly longer, or rounding would choose the cut of every square tile.
-    extents = [np.ptp(axis[faces]) * 0.97**index for index, axis in enumerate(positions)]
-    lower = np.zeros(len(faces), bool)
-    along = positions[np.argmax(extents)][faces]
-    lower[_smallest(along, len(faces) * (parts // 2) // parts)] = True
-    yield from _split_evenly(positions, faces[lower], parts // 2)
-    yield from _split_evenly(positions, faces[~lower], parts - parts // 2)
-
-
-def _members(boxes: np.ndarray, size: int, total: int) -> np.ndarray:
-    members = (boxes[:, None] * size + np.arange(size)).ravel()
-    return members[members < total]
-
-
-def _smallest(values: np.ndarray, count: int) -> np.ndarray:
-    """Ascending indices of the `count` smallest values; the earliest of those that tie."""
-    if count >= len(values):
-        return np.arange(len(values))
-    limit = np.partition(values, count - 1)[count - 1]
-    chosen = values < limit
-    chosen[np.flatnonzero(values == limit)[: count - np.count_nonzero(chosen)]] = True
-    return np.flatnonzero(chosen)
+def _reduced(values: Tensor, offsets: Tensor, reduction: str) -> Tensor:
+    return torch.segment_reduce(values, reduction, offsets=offsets, unsafe=True)

@@ -1,6 +1,7 @@
 """One training step, as a LightningModule."""
 
 import copy
+import itertools
 import math
 import time
 from collections.abc import Iterator, Sequence
@@ -20,11 +21,12 @@ from meshseg.prefetch import prefetched
 from meshseg.preparation.augmentation import augment, feature_noise
 from meshseg.preparation.batch import Batch
 from meshseg.settings import RecipeSettings
-from meshseg.training.sampling import Example, WindowSampler
+from meshseg.training.sampling import Examples, WindowSampler
 from meshseg_models.losses import focal_loss
 from meshseg_models.mamba.network import MambaMeshSegNet
 
 _AVERAGED_SHARE = 0.1  # the moving average spans about this share of the steps so far
+_STEPS_CUT_TOGETHER, _FACES_CUT_TOGETHER = 16, 1 << 19  # at most
 _RAREST_FREQUENCY = 1e-3  # rarer classes weigh no more than this one would
 
 
@@ -81,12 +83,18 @@ class Learner(LightningModule):
         steps = math.ceil(windows / (self.recipe.batch_windows * self.world.size))
         return self.status.step / (self.settings.steps or max(steps, self.recipe.min_steps))
 
-    def examples(self, step: int) -> list[Example]:
+    def window_numbers(self, step: int) -> range:
         first = (step * self.world.size + self.world.rank) * self.recipe.batch_windows
-        return [self.sampler.example(first + n) for n in range(self.recipe.batch_windows)]
+        return range(first, first + self.recipe.batch_windows)
 
-    def train_dataloader(self) -> Iterator[list[Example]]:
-        batches = prefetched(self.examples, range(self.status.step, 2**62))
+    def train_dataloader(self) -> Iterator[Examples]:
+        faces = self.recipe.batch_windows * self.sampler.window_faces
+        steps = max(1, min(_STEPS_CUT_TOGETHER, _FACES_CUT_TOGETHER // faces))
+        numbers = (
+            [self.window_numbers(first + n) for n in range(steps)]
+            for first in itertools.count(self.status.step, steps)
+        )
+        batches = itertools.chain.from_iterable(prefetched(self.sampler.examples, numbers, 1))
         while True:
             asked = time.perf_counter()
             examples = next(batches)
@@ -119,9 +127,9 @@ class Learner(LightningModule):
         if isinstance(self.model.network, MambaMeshSegNet):
             self.model.network.set_progress(self.progress)
 
-    def training_step(self, examples: list[Example], batch_idx: int) -> Tensor:
+    def training_step(self, examples: Examples, batch_idx: int) -> Tensor:
         batch, targets = self._prepared(examples)
-        recipe, seeds = self.recipe, [example.seed for example in examples]
+        recipe, seeds = self.recipe, examples.seeds
         strength = self.settings.augmentation.feature_noise
         noise = feature_noise(strength, seeds, len(self.model.feature_mean)) if strength else None
         total = focal_loss(
@@ -136,11 +144,11 @@ class Learner(LightningModule):
         return total * (self.world.size / weight)
 
     @torch.no_grad()
-    def _prepared(self, examples: list[Example]) -> tuple[Batch, Tensor]:
+    def _prepared(self, examples: Examples) -> tuple[Batch, Tensor]:
         with torch.autocast(self.device.type, enabled=False):
-            windows = [augment(example.window, self.settings, example.seed) for example in examples]
+            windows = augment(examples.windows, self.settings, examples.seeds)
         batch = self.model.batch(windows, seed=self.settings.seed + self.status.step)
-        return batch, batch.to_tokens(torch.cat([example.targets for example in examples]))
+        return batch, batch.to_tokens(examples.targets)
 
     def _agree(self, loss: Tensor, weight: Tensor) -> float:
         """Share what all processes must act on alike. Returns the joined batch's weight."""

@@ -7,7 +7,6 @@ import threading
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 from lightning.pytorch import Callback, LightningModule, Trainer
 from rich.progress import Progress
 
@@ -32,8 +31,8 @@ def validate(
     def confusion_of(tile: Tile) -> Confusion:
         assert tile.labels is not None and tile.areas is not None
         confusion = Confusion()
-        labels = Prediction(model.predict_tile(tile), model.classes).labels
-        confusion.add(tile.labels, labels, tile.areas.astype(np.float64))
+        labels = Prediction(model.predict_tile(tile).cpu().numpy(), model.classes).labels
+        confusion.add(tile.labels.numpy(), labels, tile.areas.double().numpy())
         return confusion
 
     return Confusion.pooled(world.map(confusion_of, tiles)).scores(model.classes, ignored)

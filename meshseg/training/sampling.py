@@ -4,8 +4,10 @@ So a resumed run sees what an unbroken one would, and two processes together see
 process would with twice the windows.
 """
 
+import itertools
 import math
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -13,15 +15,29 @@ import torch
 from torch import Tensor
 
 from meshseg.preparation.tile import Tile
-from meshseg.preparation.windows import Window, cut_window, window_around
+from meshseg.preparation.windows import (
+    Windows,
+    cut_windows,
+    join_windows,
+    separate_windows,
+    windows_around,
+)
 
 _CENTRES_TRIED = 256
 
 
-class Example(NamedTuple):
-    window: Window
+class Examples(NamedTuple):
+    windows: Windows
     targets: Tensor  # [F]: indices into the model's classes, -1 where ignored
-    seed: int  # of its augmentation
+    seeds: tuple[int, ...]  # of each window's augmentation
+
+
+_Example = tuple[Windows, np.ndarray, int]  # the same, for one window
+
+
+def _joined(examples: list[_Example]) -> Examples:
+    windows, targets, seeds = zip(*examples, strict=True)
+    return Examples(join_windows(windows), torch.from_numpy(np.concatenate(targets)), seeds)
 
 
 class WindowSampler:
@@ -40,20 +56,31 @@ class WindowSampler:
         windows = [math.ceil(count / window_faces) for count in labelled_faces]
         self.epoch = np.repeat(np.arange(len(tiles)), windows)
 
-    def example(self, number: int) -> Example:
-        epoch, place = divmod(number, len(self.epoch))
-        tile = self.tiles[
-            np.random.default_rng([self.seed, 0, epoch]).permutation(self.epoch)[place]
-        ]
-        random = np.random.default_rng([self.seed, 1, number])
-        centres = random.integers(len(tile), size=_CENTRES_TRIED)
-        centre = centres[[np.argmax(self._targets(tile, centres) >= 0)]]
-        faces = window_around(tile, centre, self.window_faces).faces
-        targets = torch.from_numpy(self._targets(tile, faces))
-        return Example(cut_window(tile, faces), targets, int(random.integers(2**62)))
+    def examples(self, batches: Sequence[range]) -> list[Examples]:
+        """The windows that have each batch's numbers. Those of one tile are cut in one go."""
+        epochs, by_tile = {}, defaultdict(list)
+        for number in itertools.chain(*batches):
+            epoch, place = divmod(number, len(self.epoch))
+            if epoch not in epochs:
+                epochs[epoch] = np.random.default_rng([self.seed, 0, epoch]).permutation(self.epoch)
+            by_tile[epochs[epoch][place]].append(number)
+        found: dict[int, _Example] = {}
+        for tile, numbers in by_tile.items():
+            found.update(zip(numbers, self._examples_of(self.tiles[tile], numbers), strict=True))
+        return [_joined([found[number] for number in batch]) for batch in batches]
+
+    def _examples_of(self, tile: Tile, numbers: list[int]) -> Iterator[_Example]:
+        randoms = [np.random.default_rng([self.seed, 1, number]) for number in numbers]
+        tried = np.stack([random.integers(len(tile), size=_CENTRES_TRIED) for random in randoms])
+        first_labelled = (self._targets(tile, tried) >= 0).argmax(axis=1)
+        centres = torch.from_numpy(tried[np.arange(len(tried)), first_labelled])
+        faces, _ = windows_around(tile, centres, torch.arange(len(centres) + 1), self.window_faces)
+        windows = separate_windows(cut_windows(tile, faces))
+        seeds = [int(random.integers(2**62)) for random in randoms]
+        return zip(windows, self._targets(tile, faces.numpy()), seeds, strict=True)
 
     def _targets(self, tile: Tile, faces: np.ndarray) -> np.ndarray:
         assert tile.labels is not None
-        labels = tile.labels[faces]
+        labels = tile.labels.numpy()[faces]
         places = np.searchsorted(self.class_ids, labels).clip(max=len(self.class_ids) - 1)
         return np.where(self.class_ids[places] == labels, places, -1)

@@ -21,9 +21,8 @@ def fresh_model(settings: Settings, found: Survey, sampler: WindowSampler) -> Mo
     length = found.face_length(settings)
     local = settings.inputs.features == "local"
     count = max(1, min(_WINDOWS_MEASURED, _FACES_MEASURED // sampler.window_faces)) if local else 1
-    windows = [augment(e.window, settings, e.seed) for e in map(sampler.example, range(count))]
-    batches = (make_batch([window], settings, length) for window in windows)
-    features = torch.cat([batch.inputs.features for batch in batches])
+    windows, _, seeds = sampler.examples([range(count)])[0]
+    features = make_batch(augment(windows, settings, seeds), settings, length).inputs.features
     torch.manual_seed(settings.seed)
     model = Model(settings, found.classes, length, features.shape[1])
     if local:

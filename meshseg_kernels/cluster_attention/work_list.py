@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from meshseg_kernels import validation
+from meshseg_kernels.operators import registered
 
 TILE_ROWS = 128
 MAX_ROWS = 2**31 - 2**10  # row numbers are int32, with room for a block past the end
@@ -51,7 +52,7 @@ class WorkList(NamedTuple):
         return WorkList(*tables, rows, rows)
 
 
-@torch.library.custom_op("meshseg::cluster_work_list", mutates_args=())
+@registered("cluster_work_list")
 def _packed_tables(offsets: Tensor, rows: int, kv_offsets: Tensor | None, kv_rows: int) -> Tables:
     queries = _spans(validation.checked_offsets("offsets", offsets, rows))
     if kv_offsets is None:
@@ -66,7 +67,7 @@ def _(offsets: Tensor, rows: int, kv_offsets: Tensor | None, kv_rows: int) -> Ta
     return _empty_tables(offsets, offsets.shape[0], rows, kv_rows)
 
 
-@torch.library.custom_op("meshseg::padded_cluster_work_list", mutates_args=())
+@registered("padded_cluster_work_list")
 def _padded_tables(lengths: Tensor, size: int) -> Tables:
     validation.check_range("lengths", lengths, size + 1)
     clusters = lengths.shape[0]

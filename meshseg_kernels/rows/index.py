@@ -5,6 +5,7 @@ from typing import NamedTuple, Self
 import torch
 from torch import Tensor
 
+from meshseg_kernels.segments.op import group_rows
 from meshseg_kernels.validation import INDICES, check_dtype, check_range
 
 
@@ -23,8 +24,7 @@ class RowIndex(NamedTuple):
         if sources.dim() != 2 or sources.shape[1] == 0:
             raise ValueError(f"index must have shape [R] or [R, K > 0], not {list(index.shape)}")
         check_range("index", sources, rows)
-        ordered, entries = sources.flatten().sort(stable=True)
-        offsets = torch.searchsorted(ordered, torch.arange(rows + 1, device=index.device))
+        entries, offsets = group_rows(sources.flatten(), rows)
         return cls(sources, entries // sources.shape[1], offsets)
 
     def to(self, device: torch.device | str, non_blocking: bool = False) -> Self:

@@ -1,6 +1,7 @@
 """A batch in the layout that the network runs on."""
 
 import sys
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import torch
@@ -19,9 +20,18 @@ class Clusters(NamedTuple):
     work_list: WorkList
 
     @staticmethod
-    def build(offsets: Tensor, kv_offsets: Tensor | None = None) -> "Clusters":
-        kv_rows = None if kv_offsets is None else int(kv_offsets[-1])
-        work_list = WorkList.build(offsets, int(offsets[-1]), kv_offsets, kv_rows)
+    def build(
+        offsets: Tensor,
+        kv_offsets: Tensor | None = None,
+        *,
+        rows: int | None = None,
+        kv_rows: int | None = None,
+    ) -> "Clusters":
+        """Passing the last offsets as `rows` and `kv_rows` spares a wait on the host."""
+        rows = int(offsets[-1]) if rows is None else rows
+        if kv_offsets is not None and kv_rows is None:
+            kv_rows = int(kv_offsets[-1])
+        work_list = WorkList.build(offsets, rows, kv_offsets, kv_rows)
         return Clusters(offsets, kv_offsets, work_list)
 
 
@@ -51,7 +61,7 @@ class TransformerInputs(NamedTuple):
         window_offsets: Tensor,
         neighbours: Tensor | None = None,
     ) -> "TransformerInputs":
-        """Lay out faces that are sorted by cluster. This waits on the host; the network does not.
+        """Lay out faces that are sorted by cluster. Neither this nor the network waits on the host.
 
         Args:
             features: [F, G] geometric features.
@@ -68,11 +78,14 @@ class TransformerInputs(NamedTuple):
         window_offsets = _checked("window_offsets", window_offsets, clusters)
         rows = torch.arange(faces + clusters + 1, device=features.device)
         row_offsets = cluster_offsets + rows[: clusters + 1]
+        token_rows = row_offsets[:-1].clone()
         face_rows = rows[:faces] + segment_ids(cluster_offsets, faces) + 1
+        face_of_row = rows.new_zeros(faces + clusters).scatter_(0, face_rows, rows[:faces])
 
         def spread(values: Tensor) -> Tensor:
-            zeros = values.new_zeros(faces + clusters, *values.shape[1:])
-            return zeros.index_copy_(0, face_rows, values)
+            if not faces:
+                return values.new_zeros(clusters, *values.shape[1:])
+            return values.index_select(0, face_of_row).index_fill_(0, token_rows, 0)
 
         if (texels is None) != (texel_offsets is None):
             raise ValueError("texels and texel_offsets must be given together")
@@ -80,39 +93,52 @@ class TransformerInputs(NamedTuple):
             validation.check_shape("texel_offsets", texel_offsets, faces + 1)
             texel_offsets = _checked("texel_offsets", texel_offsets, texels.shape[0])
             texel_offsets = offsets_from_lengths(spread(texel_offsets.diff()))
+        neighbour_rows = None
+        if neighbours is not None:
+            validation.check_shape("neighbours", neighbours, faces, 3)
+            validation.check_range("neighbours", neighbours, faces)
+            index = spread(face_rows.take(neighbours.long()))
+            index[token_rows] = token_rows[:, None]
+            neighbour_rows = RowIndex.build(index, faces + clusters)
         inputs = TransformerInputs(
             spread(features),
             texels,
             texel_offsets,
-            None if neighbours is None else _neighbour_rows(neighbours, face_rows, rows[:-1]),
+            neighbour_rows,
             face_rows,
-            row_offsets[:-1].clone(),
-            Clusters.build(row_offsets),
-            Clusters.build(window_offsets),
-            Clusters.build(row_offsets[window_offsets], window_offsets.clone()),
+            token_rows,
+            Clusters.build(row_offsets, rows=faces + clusters),
+            Clusters.build(window_offsets, rows=clusters),
+            Clusters.build(
+                row_offsets[window_offsets],
+                window_offsets.clone(),
+                rows=faces + clusters,
+                kv_rows=clusters,
+            ),
         )
-        return inputs.to(features.device)
+        return _with_free_lengths(inputs)
 
     def to(self, device: torch.device | str, non_blocking: bool = False) -> "TransformerInputs":
         moved = tree_map_only(Tensor, lambda x: x.to(device, non_blocking=non_blocking), self)
-        return tree_map_only(Tensor, _with_free_length, moved)
+        return _with_free_lengths(moved)
 
 
-def _with_free_length(tensor: Tensor) -> Tensor:
+def _with_free_lengths(inputs: TransformerInputs) -> TransformerInputs:
     """Keeps `torch.compile` from tying together lengths that are equal only in this batch."""
     if "torch._dynamo" in sys.modules:  # otherwise nothing is compiled, and the import is slow
-        torch._dynamo.maybe_mark_dynamic(tensor, 0)
-    return tensor
+        for tensor in _tensors_in(inputs):
+            torch._dynamo.maybe_mark_dynamic(tensor, 0)
+    return inputs
+
+
+def _tensors_in(fields: tuple) -> Iterator[Tensor]:
+    for field in fields:
+        if isinstance(field, tuple):
+            yield from _tensors_in(field)
+        elif isinstance(field, Tensor):
+            yield field
 
 
 def _checked(name: str, offsets: Tensor, rows: int) -> Tensor:
     validation.check_offsets_shape(name, offsets)
     return validation.checked_offsets(name, offsets, rows)
-
-
-def _neighbour_rows(neighbours: Tensor, face_rows: Tensor, rows: Tensor) -> RowIndex:
-    faces = face_rows.shape[0]
-    validation.check_shape("neighbours", neighbours, faces, 3)
-    validation.check_range("neighbours", neighbours, faces)
-    index = rows[:, None].repeat(1, 3).index_copy_(0, face_rows, face_rows[neighbours])
-    return RowIndex.build(index, rows.shape[0])

@@ -12,11 +12,10 @@ from meshseg.preparation.surface import Edges, Surface
 
 def features_of(vertices, faces, length=1.0):
     geometry = canonical_geometry(Mesh(vertices, faces), scale=1, up="z", length=length)
-    faces = torch.from_numpy(geometry.faces).long()
-    surface = Surface.of(torch.from_numpy(geometry.vertices).float(), faces)
-    return paper_face_features(surface, Edges.of(faces, surface.normals))[
-        np.argsort(geometry.order)
-    ]
+    faces = geometry.faces.long()
+    surface = Surface.of(geometry.vertices.float(), faces)
+    edges = Edges.of(faces, surface.normals, len(geometry.vertices))
+    return paper_face_features(surface, edges)[geometry.order.argsort()]
 
 
 # Around the x axis: a floor, a wall on it, and the floor's flat continuation.

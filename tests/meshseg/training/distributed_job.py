@@ -22,9 +22,9 @@ def gradients(data, run, windows):
     def counting_step(self, examples, index):
         if self.status.step == 1:  # the second window of the joined batch loses its labels
             place = 1 - self.world.rank * windows
-            if place < len(examples):
-                examples[place].targets.fill_(-1)
-        labelled.append(sum(int((example.targets >= 0).sum()) for example in examples))
+            if place < windows:
+                examples.targets.split(examples.windows.sizes)[place].fill_(-1)
+        labelled.append(int((examples.targets >= 0).sum()))
         return training_step(self, examples, index)
 
     def record(self, optimizer):

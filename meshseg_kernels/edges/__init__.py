@@ -1,0 +1,1 @@
+"""The neighbours of triangles that need not form a manifold."""

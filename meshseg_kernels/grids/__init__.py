@@ -1,0 +1,1 @@
+"""Pooling over the blocks of a sparse grid."""

@@ -1,0 +1,1 @@
+"""Grouping, moving and summarising whole segments while a batch is prepared."""

@@ -1,0 +1,1 @@
+"""Windows: sets of points that lie close together."""

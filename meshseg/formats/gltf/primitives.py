@@ -8,6 +8,7 @@ from meshseg.formats.gltf.document import Document, Json
 TRIANGLES, STRIP, FAN = 4, 5, 6
 _DRACO = "KHR_draco_mesh_compression"
 _CLAMP_TO_EDGE = 33071
+_ALL = slice(None)
 
 
 class Primitive:
@@ -36,7 +37,7 @@ class Primitive:
             return self._decoded.get_attribute_by_unique_id(self._draco["attributes"][name])["data"]
         return self.document.array(self.attributes[name])
 
-    def attribute(self, name: str, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
+    def attribute(self, name: str, rows: np.ndarray | slice = _ALL) -> np.ndarray:
         """`rows` of an attribute [n,width], as the numbers that they stand for."""
         values = self.stored(name)[rows]
         normalized = self.document.entry("accessors", self.attributes[name]).get("normalized")
@@ -79,14 +80,17 @@ class Primitive:
         if name not in self.attributes:
             return None
         texture = self.document.entry("textures", reference["index"])
-        uv = _transformed(self.attribute(name, faces.ravel()), transform)
+        # Work on the vertices, unless they are shared and outnumber this primitive's corners.
+        by_corner = len(self.stored(name)) > faces.size
+        uv = _transformed(self.attribute(name, faces.ravel() if by_corner else _ALL), transform)
         if "sampler" in texture:
             sampler = self.document.entry("samplers", texture["sampler"])
             for axis, key in enumerate(("wrapS", "wrapT")):
                 if sampler.get(key) == _CLAMP_TO_EDGE:
                     uv[:, axis] = uv[:, axis].clip(0, 1)
         uv[:, 1] = 1 - uv[:, 1]
-        return _image_index(texture), uv.astype(np.float32).reshape(-1, 3, 2)
+        uv = uv.astype(np.float32)
+        return _image_index(texture), uv.reshape(-1, 3, 2) if by_corner else uv.take(faces, axis=0)
 
 
 def _color_texture(material: Json) -> Json | None:
@@ -104,6 +108,8 @@ def _color_texture(material: Json) -> Json | None:
 
 
 def _transformed(uv: np.ndarray, transform: Json) -> np.ndarray:
+    if not transform:
+        return uv.astype(np.float64)
     cos, sin = np.cos(transform.get("rotation", 0)), np.sin(transform.get("rotation", 0))
     scaled = uv.astype(np.float64) * transform.get("scale", 1)
     return scaled @ np.array([[cos, -sin], [sin, cos]]) + transform.get("offset", 0)

@@ -141,7 +141,7 @@ def _add_instance(
             parts.vertex_count += len(vertices)
         first, vertices = blocks[primitive.vertex_key]
         check_indices(str(document.path), faces, len(vertices))
-        parts.faces.append((faces + first).astype(np.int32))
+        parts.faces.append(faces.astype(np.int32) + first)
         texture = primitive.texture(faces) if textures else None
         parts.uv.append(texture[1] if texture else None)
         parts.atlas.append(

@@ -33,7 +33,8 @@ lint: .venv/tools
 	$(BIN)/mypy
 
 benchmark: .venv/tools
-	$(BIN)/pytest benchmarks --results build/benchmarks.json
+	$(BIN)/pytest benchmarks -q --tile all --results build/benchmarks.json
+	$(BIN)/python -m benchmarks.page build/benchmarks.json build
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

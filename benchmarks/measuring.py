@@ -50,7 +50,7 @@ def median_seconds(job: Job, budget: float) -> float:
 
 
 def status_bytes(status: str, field: str) -> int:
-    """A field of the text of /proc/self/status."""
+    """A field of the text of /proc/self/status or /proc/meminfo."""
     return 1024 * int(re.findall(rf"{field}:\s*(\d+)", status)[0])
 
 
@@ -58,18 +58,30 @@ def _resident_bytes(field: str) -> int:
     return status_bytes(Path("/proc/self/status").read_text(), field)
 
 
+def total_bytes(device: torch.device) -> int:
+    if device.type == "cuda":
+        return torch.cuda.get_device_properties(device).total_memory
+    return status_bytes(Path("/proc/meminfo").read_text(), "MemTotal")
+
+
+def held_bytes(device: torch.device) -> int:
+    """Memory in use now: torch's allocations on a GPU, resident pages on a CPU."""
+    if device.type == "cuda":
+        return torch.cuda.memory_allocated(device)
+    ctypes.CDLL(None).malloc_trim(0)
+    return _resident_bytes("VmRSS")
+
+
 def peak_bytes(job: Job, device: torch.device) -> int:
-    """Memory that `job` adds at its peak: torch's allocations on a GPU, resident pages on a CPU."""
+    """What `job` adds to `held_bytes` at its peak."""
+    before = held_bytes(device)
     if device.type == "cuda":
         torch.cuda.reset_peak_memory_stats(device)
-        before = torch.cuda.memory_allocated(device)
         job()
         return torch.cuda.max_memory_allocated(device) - before
-    ctypes.CDLL(None).malloc_trim(0)
     Path("/proc/self/clear_refs").write_text("5")  # resets the high-water mark
-    before = _resident_bytes("VmRSS")
     job()
-    return _resident_bytes("VmHWM") - before
+    return max(0, _resident_bytes("VmHWM") - before)
 
 
 @dataclass(frozen=True)

@@ -34,10 +34,22 @@ class Tile:
     def texel_offsets(self, max_texels: int = 128) -> Tensor:
         return offsets_from_lengths(self.texel_counts().clamp(max=max_texels))
 
+    def texels(self, channels: int, max_texels: int, device: torch.device) -> tuple[Tensor, Tensor]:
+        """Random uint8 [N, channels], and their offsets."""
+        offsets = self.texel_offsets(max_texels).to(device)
+        shape = (int(offsets[-1]), channels)
+        return torch.randint(256, shape, dtype=torch.uint8, device=device), offsets
 
-def terrain(ground: Tensor) -> Tensor:
-    """Lifts [..., 2] positions from -1 to 1 onto rolling hills, giving [..., 3]."""
-    return torch.cat([ground, 0.05 * (9 * ground).sin().sum(-1, keepdim=True)], -1)
+    def neighbours(self, device: torch.device) -> Tensor:
+        """[faces, 3], each near its face's row."""
+        rows = torch.arange(self.faces)[:, None] + torch.randint(-200, 200, (self.faces, 3))
+        return (rows % self.faces).to(device)
+
+
+def random_rows(rows: int, *shape: int, device: torch.device, dtype: torch.dtype) -> Tensor:
+    """Normal values [rows, *shape]. They repeat, as drawing them all takes longer than most ops."""
+    block = torch.randn(min(rows, 4099), *shape, device=device, dtype=dtype)
+    return block.index_select(0, torch.arange(rows, device=device) % len(block))
 
 
 def _log_normal(count: int, sigma: float) -> Tensor:
@@ -51,10 +63,12 @@ _SUM_SIGMA = math.sqrt(2 * math.log(41 / 26))
 TILES = {
     tile.name: tile
     for tile in (
-        Tile("tiny", 2_000, 133, 22, 0.5),
+        Tile("tiny", 400, 133, 22, 0.5),  # only shows that the benchmarks run
+        Tile("object", 2_000, 133, 22, 0.5),
+        Tile("odd", 12_347, 291, 13, 0.8),  # tune nothing on this one
         Tile("heritage", 40_000, 133, 22, 0.5),
-        Tile("odd", 71_303, 417, 13, 0.8),
         Tile("sum", 300_000, 1_000, 26, _SUM_SIGMA),
         Tile("city", 3_000_000, 1_000, 26, _SUM_SIGMA),
     )
 }
+SIZES = [tile for tile in TILES.values() if tile.name != "tiny"]

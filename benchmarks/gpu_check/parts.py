@@ -70,9 +70,10 @@ def _checks(scratch: Path, rehearse: bool) -> Stage:
     return [replace(p, environment=p.environment | {"OMP_NUM_THREADS": "1"}) for p in parts]
 
 
-def _benchmark(name: str, path: Path, scratch: Path, rehearse: bool) -> Part:
+def _benchmark(name: str, chosen: list[str | Path], scratch: Path, rehearse: bool) -> Part:
     report = scratch / f"{name.replace('/', '-')}.json"
-    command = [*_PYTEST, path, f"--benchmark-json={report}", *(["--tile=tiny"] if rehearse else [])]
+    tile = ["--tile=tiny"] if rehearse else []
+    command = [*_PYTEST, *chosen, f"--benchmark-json={report}", *tile]
     return Part(name, [command], _BENCHMARK_SECONDS, benchmark_json=report)
 
 
@@ -81,15 +82,19 @@ def _benchmarks(scratch: Path, rehearse: bool) -> list[Stage]:
     for package in ("kernels", "models"):
         for path in sorted((ROOT / "benchmarks" / f"meshseg_{package}").glob("test_*.py")):
             name = f"benchmarks/{package}/{path.stem.removeprefix('test_')}"
-            stages.append([_benchmark(name, path, scratch, rehearse)])
-    return stages
+            stages.append([_benchmark(name, [path], scratch, rehearse)])
+    predict = f"{ROOT}/benchmarks/meshseg/test_jobs.py::test_predict_warm"
+    return [*stages, [_benchmark("benchmarks/predict", [predict], scratch, rehearse)]]
 
 
 def _mamba_ssm(scratch: Path, rehearse: bool) -> Part:
     source, built = scratch / "mamba-ssm-source", scratch / "mamba-ssm-build"
     archives = sorted(FOLDER.glob("mamba_ssm-*.tar.gz"))
-    scan = ROOT / "benchmarks" / "meshseg_kernels" / "test_scan.py"
-    benchmark = _benchmark("mamba-ssm", scan, scratch, rehearse)
+    races: list[str | Path] = [
+        f"{ROOT}/benchmarks/meshseg_kernels/test_scan.py::test_hybrid_scan_shapes",
+        f"{ROOT}/benchmarks/meshseg_models/test_mamba.py::test_mamba",
+    ]
+    benchmark = _benchmark("mamba-ssm", races, scratch, rehearse)
     commands = [
         ["mkdir", source],
         ["tar", "-C", source, "--strip-components=1", "-xf", *archives[-1:]],

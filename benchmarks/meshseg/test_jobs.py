@@ -1,91 +1,129 @@
 """Whole jobs with the `small` networks, from file to file. No other tool does them, so no peers."""
 
-import math
-import os
+import functools
+import statistics
 import subprocess
 import sys
 import tempfile
 import time
 
+import numpy as np
 import pytest
 
 import meshseg
 from benchmarks import measuring
 from benchmarks.terrain import write_terrain
+from meshseg.formats import write_labelled
 
-# faces, atlas side, atlases
-SIZES = {"sum": (300_000, 4096, 1), "city": (3_000_000, 12_288, 1), "limit": (5_000_000, 16_384, 2)}
+each_model = pytest.mark.parametrize("model", ["transformer", "mamba"])
 
-
-@pytest.fixture(scope="module", params=["transformer", "mamba"])
-def model_path(request, tmp_path_factory, device):
-    """Trained for one step: time does not depend on the weights."""
-    folder = tmp_path_factory.mktemp("model")
-    write_terrain(folder / "data/tile.ply", 8_000, 512)
-    meshseg.train(folder / "data", folder, model=request.param, steps=1, device=str(device))
-    return folder / "model.safetensors"
+# A child reports its own high-water mark; wait4's would start from this process's.
+_MESHSEG = (
+    "import atexit, pathlib, sys; from meshseg.cli import main;"
+    "atexit.register(lambda: print(pathlib.Path('/proc/self/status').read_text()));"
+    "sys.exit(main())"
+)
 
 
-@pytest.fixture(scope="module")
-def terrain(tmp_path_factory, tile):
-    """`terrain(name)` is the file of that size, a hundredth of it when the tile is "tiny"."""
-    folder = tmp_path_factory.mktemp("terrain")
+@pytest.fixture(scope="session")
+def model_file(tmp_path_factory, terrain_file, device):
+    """`model_file(model)` is trained for one step: time does not depend on the weights."""
 
-    def path_of(name):
-        faces, side, atlases = SIZES[name]
-        if tile.name == "tiny":
-            faces, side = faces // 100, math.ceil(side / 10)
-        path = folder / f"{name}.ply"
-        return path if path.exists() else write_terrain(path, faces, side, atlases)
+    @functools.cache
+    def path_of(model):
+        run = tmp_path_factory.mktemp(model)
+        meshseg.train(terrain_file(8_000).parent, run, model=model, steps=1, device=str(device))
+        return run / "model.safetensors"
 
     return path_of
 
 
-def test_predict_warm(race, model_path, terrain, device, tmp_path):
-    model, source = meshseg.load(model_path, device), terrain("sum")
-    in_network, forward = [], model.network.forward
+@pytest.fixture
+def cold(benchmark, record):
+    """`cold(*words)` times `meshseg ...` in a process of its own."""
 
-    def timed(inputs):
-        measuring.synchronized(lambda: None, device)()
+    def run(*words, rounds=1, note=""):
+        command = [sys.executable, "-c", _MESHSEG, *map(str, words)]
+        status = benchmark.pedantic(lambda: subprocess.check_output(command), rounds=rounds)
+        peak = measuring.status_bytes(status.decode(), "VmHWM")
+        memory = {"peak_bytes": peak, "total_bytes": peak}
+        record({"seconds": benchmark.stats["median"], "note": note, **memory})
+
+    return run
+
+
+@each_model
+def test_predict_warm(race, record, model, model_file, terrain_file, tiny, device, folder):
+    loaded, source = (
+        meshseg.load(model_file(model), device),
+        terrain_file(3000 if tiny else 300_000),
+    )
+    inside, outside, forward = [], [], loaded.network.forward
+
+    def timed_forward(inputs):
         start = time.perf_counter()
-        logits = measuring.synchronized(lambda: forward(inputs), device)()
-        in_network.append(time.perf_counter() - start)
+        logits = forward(inputs)
+        inside.append(time.perf_counter() - start)
         return logits
 
     def job():
-        return meshseg.predict(model, source, tempfile.mkdtemp(dir=tmp_path))
+        inside.clear()
+        out = tempfile.mkdtemp(dir=folder)
+        seconds = measuring.elapsed(lambda: meshseg.predict(loaded, source, out))
+        outside.append(seconds - sum(inside))
 
-    assert set(meshseg.read_mesh(job()[0]).labels) <= {1, 2}
-    model.network.forward = timed
-    outside = measuring.elapsed(job) - sum(in_network)
-    del model.network.forward
-    race(job, {}, check=None, note=f"{outside:.2f} s outside the network")
+    loaded.network.forward = timed_forward
+    report = race(job, {}, note="300,000 faces")
+    assert inside and set(meshseg.read_mesh(next(folder.glob("*/tile.ply"))).labels) <= {1, 2}
+    if device.type == "cpu":  # a GPU's forward returns before its work is done
+        record(report | {"outside_seconds": statistics.median(outside[1:])})
 
 
-def cold_command(benchmark, *words, rounds=1):
-    """The time and peak memory of `meshseg ...` in a process of its own."""
-    # A child's own high-water mark; wait4's would start from this process's.
-    script = (
-        "import atexit, pathlib, sys; from meshseg.cli import main;"
-        "atexit.register(lambda: print(pathlib.Path('/proc/self/status').read_text()));"
-        "sys.exit(main())"
+@each_model
+def test_predict(cold, model, model_file, terrain_file, tile, device, folder):
+    cold(
+        "predict", model_file(model), terrain_file(tile.faces), "--out", folder, "--device", device
     )
-    command = [sys.executable, "-c", script, *map(os.fspath, words)]
-    status = benchmark.pedantic(subprocess.check_output, (command,), {"text": True}, rounds=rounds)
-    return {
-        "seconds": benchmark.stats["median"],
-        "peak_bytes": measuring.status_bytes(status, "VmHWM"),
-    }
+    assert (folder / "tile.ply").exists()
 
 
-@pytest.mark.parametrize("size", SIZES)
-def test_predict_cold(benchmark, record, model_path, terrain, device, tmp_path, size, request):
-    if size != "sum" and not request.config.getoption("large"):
-        pytest.skip("takes minutes; pass --large")
-    words = ["predict", model_path, terrain(size), "--out", tmp_path, "--device", str(device)]
-    record(cold_command(benchmark, *words))
-    assert (tmp_path / f"{size}.ply").exists()
+@each_model
+def test_predict_five_million(large, cold, model, model_file, tiny, device, folder):
+    source = write_terrain(
+        folder / "in/tile.ply", *((5000, 512) if tiny else (5_000_000, 16_384)), 2
+    )
+    words = ["predict", model_file(model), source, "--out", folder, "--device", device]
+    cold(*words, note="two JPEGs of 16,384²")
 
 
-def test_help(benchmark, record):
-    record(cold_command(benchmark, "--help", rounds=5))
+def test_train(cold, terrain_file, tile, device, folder):
+    data = terrain_file(max(tile.faces, 2000)).parent
+    cold("train", data, "--out", folder, "--steps", 5, "--device", device)
+    assert (folder / "model.safetensors").exists()
+
+
+def test_check(cold, terrain_file, tile):
+    cold("check", terrain_file(tile.faces))
+
+
+def test_evaluate(cold, terrain_file, tile, folder):
+    mesh = meshseg.read_mesh(truth := terrain_file(tile.faces))
+    write_labelled(mesh, folder / "tile.ply", np.roll(mesh.labels, 5), None, mesh.classes)
+    cold("evaluate", folder / "tile.ply", truth)
+
+
+@pytest.mark.parametrize("kind", ["png", "html"])
+def test_view(cold, kind, terrain_file, tile, folder):
+    cold("view", terrain_file(tile.faces), "--out", folder / f"tile.{kind}")
+
+
+def test_help(cold):
+    cold("--help", rounds=5)
+
+
+def test_info(cold):
+    cold("info")
+
+
+def test_demo(cold, tiny, folder):
+    cold("demo", "--out", folder, *(["--steps", 2] if tiny else []))

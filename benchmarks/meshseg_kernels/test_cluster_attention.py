@@ -1,21 +1,23 @@
 """Cluster attention at the paper's 2 heads of 128. Masks, padding and work lists are not timed."""
 
+import contextlib
 import functools
 
 import pytest
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.attention.flex_attention import create_block_mask, flex_attention
-from torch.nn.attention.varlen import varlen_attn
 from torch.nn.functional import scaled_dot_product_attention
 
 from benchmarks.measuring import Work
 from benchmarks.passes import PASSES, agree, timed_pass
+from benchmarks.peers.attention import packed_attention
+from benchmarks.racing import Prepared
+from benchmarks.workloads import random_rows
 from meshseg_kernels import WorkList, cluster_attention
 from meshseg_kernels.ragged import segment_ids
 
 HEADS, HEAD_SIZE = 2, 128
-GPU_PEERS = ("cuDNN on padding", "varlen_attn", "FlexAttention")
 
 
 def valid_rows(offsets):
@@ -25,74 +27,54 @@ def valid_rows(offsets):
     return torch.arange(size, device=offsets.device) < lengths[:, None]
 
 
-def padded_peers(qkv, valid, backward):
-    """Their results are [K, H, S, D]."""
+def padded_attention(qkv, valid, backward, backend=None):
+    """Its result is [K, H, S, D]."""
     leaves = [x.new_zeros(*valid.shape, *x.shape[1:]).index_put((valid,), x.detach()) for x in qkv]
     leaves = [x.transpose(1, 2).contiguous().requires_grad_() for x in leaves]
     mask = None if valid.all() else valid[:, None, None]
 
     def attend():
-        return scaled_dot_product_attention(*leaves, mask)
+        with sdpa_kernel(backend) if backend else contextlib.nullcontext():
+            return scaled_dot_product_attention(*leaves, mask)
 
-    def attend_with_cudnn():
-        with sdpa_kernel(SDPBackend.CUDNN_ATTENTION):
-            return attend()
-
-    peers = {"masked SDPA on padding": timed_pass(attend, leaves, backward)}
-    if valid.is_cuda:
-        parameters = torch.backends.cuda.SDPAParams(*leaves, mask, 0.0, False, False)
-        usable = torch.backends.cuda.can_use_cudnn_attention(parameters)
-        cudnn = timed_pass(attend_with_cudnn, leaves, backward)
-        peers["cuDNN on padding"] = cudnn if usable else "cuDNN does not take these inputs"
-    return peers
+    return timed_pass(attend, leaves, backward)
 
 
-def packed_gpu_peers(qkv, offsets, backward):
-    rows, longest, starts = len(qkv[0]), int(offsets.diff().max()), offsets.int()
+def flex(qkv, offsets, backward):
+    rows = len(qkv[0])
     ids = torch.nn.functional.pad(segment_ids(offsets, rows).int(), (0, 128), value=-1)
-    flex = torch.compile(flex_attention, dynamic=False)
+    attention = torch.compile(flex_attention, dynamic=False)
 
     def same_cluster(_batch, _head, query, key):
         return ids[query] == ids[key]
 
-    @functools.cache  # built by the first call, which is not timed, and whose failure is reported
-    def blocks():
-        build = torch.compile(create_block_mask, dynamic=False)
-        return build(same_cluster, None, None, rows, rows, ids.device)
-
-    def attend_with_flex():
-        by_head = (x.transpose(0, 1)[None] for x in qkv)
-        return flex(*by_head, block_mask=blocks())[0].transpose(0, 1)
-
-    def attend_with_varlen():
-        return varlen_attn(*qkv, starts, starts, longest, longest)
-
-    return {
-        "varlen_attn": timed_pass(attend_with_varlen, qkv, backward),
-        "FlexAttention": timed_pass(attend_with_flex, qkv, backward),
-    }
-
-
-def packed_cpu_peers(qkv, offsets, backward):
-    lengths = offsets.diff().tolist()
+    build = torch.compile(create_block_mask, dynamic=False)
+    blocks = build(same_cluster, None, None, rows, rows, ids.device)
 
     def attend():
-        clusters = zip(*(x[None].split(lengths, 1) for x in qkv), strict=True)
-        outputs = (scaled_dot_product_attention(*(x.transpose(1, 2) for x in c)) for c in clusters)
-        return torch.cat([x[0].transpose(0, 1) for x in outputs])
+        by_head = (x.transpose(0, 1)[None] for x in qkv)
+        return attention(*by_head, block_mask=blocks)[0].transpose(0, 1)
 
-    peers = dict.fromkeys(GPU_PEERS, "needs a GPU")
-    return {"SDPA on each cluster": timed_pass(attend, qkv, backward), **peers}
+    return timed_pass(attend, qkv, backward)
 
 
-@pytest.mark.parametrize("backward", PASSES)
-@pytest.mark.parametrize("sigma", [0.5, 0.0], ids=["uneven", "equal"])
-def test_cluster_attention(race, sigma, backward, tile, device, dtype):
-    offsets = tile.cluster_offsets(sigma).to(device)
-    shape = (tile.faces, HEADS, HEAD_SIZE)
-    qkv = [torch.randn(shape, device=device, dtype=dtype, requires_grad=True) for _ in range(3)]
-    work_list, valid = WorkList.build(offsets, tile.faces), valid_rows(offsets)
-    packed_peers = packed_gpu_peers if device.type == "cuda" else packed_cpu_peers
+def peers_of(qkv, offsets, valid, backward):
+    padded = functools.partial(padded_attention, qkv, valid, backward)
+    packed = timed_pass(functools.partial(packed_attention(offsets), *qkv), qkv, backward)
+    on_gpu = {
+        "cuDNN on padding": Prepared(lambda: padded(SDPBackend.CUDNN_ATTENTION)),
+        "varlen_attn": packed,
+        "FlexAttention": Prepared(lambda: flex(qkv, offsets, backward)),
+    }
+    on_cpu = {"SDPA on each cluster": packed} | dict.fromkeys(on_gpu, "needs a GPU")
+    return {"masked SDPA on padding": Prepared(padded)} | (on_gpu if offsets.is_cuda else on_cpu)
+
+
+def race_attention(race, offsets, backward, dtype, note=""):
+    faces, device = int(offsets[-1]), offsets.device
+    qkv = [random_rows(faces, HEADS, HEAD_SIZE, device=device, dtype=dtype) for _ in range(3)]
+    qkv = [x.requires_grad_() for x in qkv]
+    work_list, valid = WorkList.build(offsets, faces), valid_rows(offsets)
     scores = HEADS * offsets.diff().square().sum().item()
     products, tensors = (7, 12) if backward else (2, 4)
 
@@ -101,7 +83,19 @@ def test_cluster_attention(race, sigma, backward, tile, device, dtype):
 
     race(
         timed_pass(lambda: cluster_attention(*qkv, offsets, work_list=work_list), qkv, backward),
-        padded_peers(qkv, valid, backward) | packed_peers(qkv, offsets, backward),
+        peers_of(qkv, offsets, valid, backward),
         check=check,
         work=Work(tensors * qkv[0].nbytes, 2 * products * scores * HEAD_SIZE, scores),
+        note=note,
     )
+
+
+@pytest.mark.parametrize("backward", PASSES)
+def test_cluster_attention(race, backward, tile, device, dtype):
+    race_attention(race, tile.cluster_offsets().to(device), backward, dtype)
+
+
+@pytest.mark.parametrize("backward", PASSES)
+def test_attention_in_equal_clusters(race, backward, usual_tile, device, dtype):
+    offsets = usual_tile.cluster_offsets(sigma=0).to(device)
+    race_attention(race, offsets, backward, dtype, f"{usual_tile.faces:,} faces")

@@ -2,11 +2,10 @@
 
 import importlib.util
 
-import pytest
 import torch
 
 from benchmarks.measuring import Work
-from benchmarks.workloads import terrain
+from benchmarks.terrain import terrain_points
 from meshseg_kernels import kmeans
 
 TOLERANCE = 1.03
@@ -50,10 +49,8 @@ def flash_kmeans(windows, k, our_inertia):
     return run, f", {iterations} iterations of flash-kmeans"
 
 
-@pytest.mark.parametrize("shape", ["tile", "training step"])
-def test_kmeans(race, tile, device, shape):
-    count, size, k = (1, tile.faces // 2, tile.clusters) if shape == "tile" else (4, 3000, 48)
-    windows = terrain(torch.rand(count, size, 2) * 2 - 1).to(device)
+def race_kmeans(race, count, size, k, device):
+    windows = torch.from_numpy(terrain_points(count, size)).to(device)
     offsets = torch.arange(count + 1, device=device) * size if count > 1 else None
 
     def ours():
@@ -67,3 +64,11 @@ def test_kmeans(race, tile, device, shape):
     peers = {"scikit-learn": scikit_learn(windows, k), "flash-kmeans": flash}
     note = f"{count} x {size} points, k = {k}{iterations}"
     race(ours, peers, check=check, work=Work(bytes=count * size * (12 + 8)), note=note)
+
+
+def test_kmeans(race, tile, device):
+    race_kmeans(race, 1, tile.faces // 2, tile.clusters, device)
+
+
+def test_kmeans_of_a_training_step(race, device):
+    race_kmeans(race, 4, 3000, 48, device)

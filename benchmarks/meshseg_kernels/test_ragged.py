@@ -6,10 +6,12 @@ import torch.nn.functional as F
 
 from benchmarks.measuring import Work
 from benchmarks.passes import PASSES, agree, timed_pass
+from benchmarks.workloads import random_rows
 from meshseg_kernels import (
     RowIndex,
     depthwise_conv,
     gather_rows,
+    residual_norm,
     rms_norm,
     segment_broadcast,
     segment_mean,
@@ -23,7 +25,7 @@ pytestmark = pytest.mark.parametrize("backward", PASSES)
 
 @pytest.fixture
 def random(device, dtype):
-    return lambda *shape: torch.randn(shape, device=device, dtype=dtype, requires_grad=True)
+    return lambda *shape: random_rows(*shape, device=device, dtype=dtype).requires_grad_()
 
 
 @pytest.fixture
@@ -62,8 +64,7 @@ def test_segment_broadcast(race_on, random, tile, device):
 
 def test_gather_rows(race_on, random, tile, device):
     x = random(tile.faces, WIDTH)
-    near = torch.arange(tile.faces)[:, None] + torch.randint(-200, 200, (tile.faces, 3))
-    index = RowIndex.build((near % tile.faces).to(device), tile.faces)
+    index = RowIndex.build(tile.neighbours(device), tile.faces)
     peers = {
         "indexing": lambda: x[index.sources].mean(1),
         "embedding_bag": lambda: F.embedding_bag(index.sources, x),
@@ -91,3 +92,10 @@ def test_rms_norm(race_on, random, tile):
     x, weight = leaves = random(tile.faces, WIDTH), random(WIDTH)
     peers = {"torch": lambda: F.rms_norm(x, (WIDTH,), weight, 1e-5)}
     race_on(leaves, 2 * tile.faces, lambda: rms_norm(x, weight), peers)
+
+
+def test_residual_norm(race_on, random, tile):
+    leaves = *(random(tile.faces, WIDTH) for _ in range(2)), *(random(WIDTH) for _ in range(3))
+    x, branch, branch_bias, weight, bias = leaves
+    peers = {"torch": lambda: F.layer_norm((x + branch).add_(branch_bias), (WIDTH,), weight, bias)}
+    race_on(leaves, 3 * tile.faces, lambda: residual_norm(*leaves), peers)

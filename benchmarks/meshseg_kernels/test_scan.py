@@ -10,9 +10,10 @@ from mambapy.mamba import MambaBlock
 
 from benchmarks.measuring import Work
 from benchmarks.passes import PASSES, agree, timed_pass
-from benchmarks.peers import mamba_ssm
+from benchmarks.peers.scans import HybridScan, grouped_scan
+from benchmarks.racing import Prepared
+from benchmarks.workloads import random_rows
 from meshseg_kernels import hybrid_scan, selective_scan
-from meshseg_kernels.scan.example import random_inputs
 
 STATES = 16
 WIDTHS = [64, 256, 512]
@@ -25,10 +26,11 @@ def mamba_inputs(rows, channels, branches, device, dtype):
 
     Every slab of channels then has a slow one, which is the worst case for our GPU kernel.
     """
-    x = random_inputs(rows, channels, STATES, branches, device, dtype)
+    shapes = (channels,), (branches, channels), (branches, STATES), (branches, STATES)
+    u, delta, B, C = (random_rows(rows, *shape, device=device, dtype=dtype) for shape in shapes)
     A = -torch.arange(1.0, STATES + 1, device=device).repeat(branches, channels, 1)
-    dt = x["delta_bias"].uniform_(math.log(0.001), math.log(0.1)).exp()
-    return x["u"], x["delta"], A, x["B"], x["C"], dt.expm1().log()
+    dt = torch.empty_like(A[..., 0]).uniform_(math.log(0.001), math.log(0.1)).exp()
+    return u, delta, A, B, C, dt.expm1().log()
 
 
 def one_branch(rows, channels, device):
@@ -55,12 +57,7 @@ def mambapy_scan(u, delta, A, B, C, D):
     return MambaBlock.selective_scan(None, u[None], delta[None], A, B[None], C[None], D)[0]
 
 
-@pytest.mark.parametrize("backward", PASSES)
-@pytest.mark.parametrize(
-    ("rows", "channels"), [*((SHORT, width) for width in WIDTHS), (40_000, 64)]
-)
-def test_selective_scan(race, device, tile, rows, channels, backward):
-    rows = 64 if tile.name == "tiny" else rows
+def race_selective_scan(race, rows, channels, backward, device, note=""):
     inputs = [x.requires_grad_() for x in one_branch(rows, channels, device)]
     peers = {"mambapy": mambapy_scan}
     if not backward and device.type == "cpu":
@@ -70,19 +67,13 @@ def test_selective_scan(race, device, tile, rows, channels, backward):
         {name: timed_pass(partial(f, *inputs), inputs, backward) for name, f in peers.items()},
         check=agree,
         work=floor(inputs, backward),
-        note=f"{rows} rows in float32, because mambapy stores L x Dm x N several times",
+        note=note,
     )
 
 
-@pytest.mark.parametrize("backward", PASSES)
-@pytest.mark.parametrize("channels", WIDTHS)
-@pytest.mark.parametrize(("sequences", "length"), [(2, SHORT), (1, 300_000), (1, 1_000_003)])
-def test_hybrid_scan(race, device, dtype, tile, sequences, length, channels, backward):
-    if length > SHORT and (device.type == "cpu" or tile.name == "tiny"):
-        pytest.skip("the long sequences are for a GPU and a full tile")
-    length = 64 if tile.name == "tiny" else length
+def race_hybrid_scan(race, sequences, length, channels, backward, device, dtype):
     inputs = mamba_inputs(sequences * length, channels, len(STRIDES), device, dtype)
-    u, delta, A, B, C, bias = inputs
+    _, delta, _, B, _, bias = inputs
     # mamba-ssm cannot restart its state at each chain of a stride, so these inputs do it for free.
     delta.view(sequences, length, -1, channels)[:, : STRIDES[-1], -1] = 1e3
     B.view(sequences, length, -1, STATES)[:, : STRIDES[-1], -1] = 0
@@ -94,15 +85,15 @@ def test_hybrid_scan(race, device, dtype, tile, sequences, length, channels, bac
         delta_bias=bias.requires_grad_(),
         delta_softplus=True,
     )
-    peer = "needs a GPU"
-    if device.type == "cuda":
-        peer = "not built: see benchmarks/peers/mamba_ssm.py"
-        if extension := mamba_ssm.load():
-            scan = mamba_ssm.HybridScan(extension, sequences, STRIDES, u, delta, A, B, C, bias)
-            peer = timed_pass(scan, scan.leaves, backward)
+    name, scan = grouped_scan(device)
+
+    def peer():
+        hybrid = HybridScan(scan, sequences, STRIDES, *inputs)
+        return timed_pass(hybrid, hybrid.leaves, backward)
+
     race(
         timed_pass(ours, inputs, backward),
-        {"mamba-ssm, grouped": peer},
+        {f"{name}, grouped": scan if isinstance(scan, str) else Prepared(peer)},
         check=lambda y, theirs: agree(y.view(sequences, length, channels), theirs.mT),
         work=floor(inputs, backward),
         note=f"{sequences} x {length} rows, strides {STRIDES}",
@@ -110,9 +101,35 @@ def test_hybrid_scan(race, device, dtype, tile, sequences, length, channels, bac
 
 
 @pytest.mark.parametrize("backward", PASSES)
-def test_ten_times_the_length(race, device, tile, backward):
+def test_hybrid_scan(race, tile, backward, device, dtype):
+    race_hybrid_scan(race, 1, tile.faces, 64, backward, device, dtype)
+
+
+@pytest.mark.parametrize("backward", PASSES)
+@pytest.mark.parametrize("channels", WIDTHS)
+@pytest.mark.parametrize(("sequences", "length"), [(2, SHORT), (1, 300_000), (1, 1_000_003)])
+def test_hybrid_scan_shapes(race, sequences, length, channels, backward, device, dtype):
+    if device.type == "cpu":
+        pytest.skip("these shapes are for the race with mamba-ssm")
+    race_hybrid_scan(race, sequences, length, channels, backward, device, dtype)
+
+
+@pytest.mark.parametrize("backward", PASSES)
+def test_selective_scan(race, tile, backward, device):
+    race_selective_scan(race, tile.faces, 64, backward, device)
+
+
+@pytest.mark.parametrize("backward", PASSES)
+@pytest.mark.parametrize("channels", WIDTHS)
+def test_short_scan(race, tiny, channels, backward, device):
+    rows = 64 if tiny else SHORT
+    race_selective_scan(race, rows, channels, backward, device, f"{rows:,} rows")
+
+
+@pytest.mark.parametrize("backward", PASSES)
+def test_scan_ten_times_as_long(race, device, tiny, backward):
     """Ten times the length costs at most twelve times the time if the ratio is 0.83 or more."""
-    tenth = 200 if tile.name == "tiny" else 100_000 if device.type == "cuda" else 30_000
+    tenth = 200 if tiny else 100_000 if device.type == "cuda" else 30_000
     whole = [x.requires_grad_() for x in one_branch(10 * tenth, 64, device)]
     start = [(x[:tenth] if len(x) == 10 * tenth else x).detach().requires_grad_() for x in whole]
     short = timed_pass(partial(selective_scan, *start), start, backward)
@@ -127,5 +144,5 @@ def test_ten_times_the_length(race, device, tile, backward):
         {"a tenth of the rows, ten times": ten_times},
         check=lambda y, first_tenth: agree(y[:tenth], first_tenth),
         work=floor(whole, backward),
-        note=f"{10 * tenth} rows",
+        note=f"{10 * tenth:,} rows",
     )

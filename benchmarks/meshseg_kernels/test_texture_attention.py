@@ -1,50 +1,56 @@
+"""Texture attention against its folded form on padding, which is made beforehand."""
+
 import pytest
 import torch
+from torch import nn
 
-from benchmarks import texture_peers
 from benchmarks.measuring import Work
+from benchmarks.passes import PASSES
+from benchmarks.peers import texture
+from benchmarks.peers.compiling import compiled
+from benchmarks.racing import Prepared
 from meshseg_kernels import texture_attention
 from tests.support.padded_texture import pad_texels
 
 
+@pytest.mark.parametrize("backward", PASSES)
 @pytest.mark.parametrize(
     ("heads", "channels", "max_texels"), [(2, 3, 128), (4, 4, 32)], ids=["paper", "small"]
 )
-def test_texture_attention(race, tile, device, dtype, heads, channels, max_texels):
-    """Forward and backward. The peers' input is padded beforehand."""
-    offsets = tile.texel_offsets(max_texels).to(device)
-    texels = texture_peers.random_texels(offsets, channels)
-    colours, padding = pad_texels(texels, offsets, max_texels, dtype)
-    planes = colours.mT.contiguous()
-    directions = torch.randn(heads, channels, device=device, requires_grad=True)
-    token = torch.rand(channels, device=device, requires_grad=True)
+def test_texture_attention(race, tile, tiny, device, dtype, heads, channels, max_texels, backward):
+    texels, offsets = tile.texels(channels, max_texels, device)
+    directions = nn.Parameter(torch.randn(heads, channels, device=device))
+    token = nn.Parameter(torch.rand(channels, device=device))
     cotangent = torch.rand(tile.faces, heads, channels, device=device)
 
     def step(pool, *inputs):
+        @torch.set_grad_enabled(backward)
         def run():
             pooled = pool(*inputs, directions, token)
-            return pooled, *torch.autograd.grad(pooled, (directions, token), cotangent)
+            grads = torch.autograd.grad(pooled, (directions, token), cotangent) if backward else ()
+            return pooled, *grads
 
         return run
 
-    def compiled(pool, *inputs):
-        if tile.name == "tiny":
-            return "compiling takes too long for this tile"
-        return step(torch.compile(pool, dynamic=False), *inputs)
+    def padded(pool, layout=lambda *inputs: inputs):
+        return Prepared(
+            lambda: step(pool, *layout(*pad_texels(texels, offsets, max_texels, dtype)))
+        )
 
-    peers = {"folded, padded, eager": step(texture_peers.folded_pooling, colours, padding)}
-    if max_texels == texture_peers.PADDED_LENGTH:
-        peers["folded, padded, compiled"] = compiled(texture_peers.folded_pooling, colours, padding)
-    peers["folded, padded, compiled, by planes"] = compiled(
-        texture_peers.folded_pooling_by_planes, planes, padding
-    )
+    peers = {"folded, padded, eager": padded(texture.folded_pooling)}
+    if not tiny:
+        by_planes = compiled(texture.folded_pooling_by_planes)
+        peers["folded, padded, compiled"] = padded(by_planes, texture.planes_of)
+    if device.type == "cuda":  # on a CPU, it is several times slower than by planes
+        peers["folded, padded, compiled, by products"] = padded(compiled(texture.folded_pooling))
+    passes = 2 if backward else 1
     race(
         step(texture_attention, texels, offsets),
         peers,
-        check=texture_peers.assert_results_agree,
+        check=texture.assert_results_agree,
         work=Work(
-            bytes=2 * (texels.nbytes + offsets.nbytes + cotangent.nbytes),
-            exponentials=2 * heads * (len(texels) + tile.faces),
+            bytes=passes * (texels.nbytes + offsets.nbytes + cotangent.nbytes),
+            exponentials=passes * heads * (len(texels) + tile.faces),
         ),
-        note=f"{tile.faces:,} faces, {len(texels):,} texels",
+        note=f"{len(texels):,} texels",
     )

@@ -11,9 +11,7 @@ from meshseg_kernels import build_octree, z_order
 NO_OCNN = None if importlib.util.find_spec("ocnn") else "ocnn is not installed"
 
 
-@pytest.fixture
-def points(tile, device):
-    count = 5_000 if tile.name == "tiny" else 1_000_000
+def random_points(count, device):
     return torch.rand(count, 3, generator=torch.Generator().manual_seed(0)).to(device)
 
 
@@ -31,8 +29,7 @@ def ocnn_z_order(points, depth):
     return sort_and_invert(xyz2key(*cells.unbind(1), depth=depth))
 
 
-@pytest.mark.parametrize("depth", [10, 16])
-def test_z_order(race, points, depth):
+def race_z_order(race, points, depth):
     result = z_order(points, depth)
     ready = result.keys[result.inverse]
 
@@ -46,13 +43,20 @@ def test_z_order(race, points, depth):
         "sort and inverse of ready keys": lambda: sort_and_invert(ready),
     }
     work = Work(bytes=points.nbytes + 3 * ready.nbytes)
-    race(
-        lambda: z_order(points, depth), peers, check=check, work=work, note=f"{len(points)} points"
-    )
+    race(lambda: z_order(points, depth), peers, check=check, work=work)
 
 
-def test_build_octree(race, points):
-    keys, levels = z_order(points, 10).keys, (6, 5)
+def test_z_order(race, tile, device):
+    race_z_order(race, random_points(tile.faces, device), 16)
+
+
+@pytest.mark.parametrize("depth", [10, 16])
+def test_z_order_of_a_million(race, tiny, depth, device):
+    race_z_order(race, random_points(5_000 if tiny else 1_000_000, device), depth)
+
+
+def test_build_octree(race, tile, device):
+    keys, levels = z_order(random_points(tile.faces, device), 10).keys, (6, 5)
 
     def unique_consecutive():
         return [

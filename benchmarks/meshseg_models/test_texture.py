@@ -1,12 +1,15 @@
-"""The texture layer at the paper's size, forward and backward."""
+"""The texture layer at the paper's size. The peers' texels are padded beforehand."""
 
 import functools
 
 import pytest
 import torch
 
-from benchmarks import texture_peers
 from benchmarks.measuring import Work
+from benchmarks.passes import PASSES
+from benchmarks.peers import texture
+from benchmarks.peers.compiling import compiled, eager
+from benchmarks.racing import Prepared
 from meshseg_models.texture import TextureAttention
 from tests.support.padded_texture import PaddedTexture, pad_texels
 
@@ -14,44 +17,49 @@ CHANNELS, WIDTH, HEADS = 3, 64, 2
 
 
 class Contest:
-    """Steps of the layer and of its padded peers on one batch, which is padded beforehand."""
+    """Passes of the layer and of its padded peers on one batch."""
 
-    def __init__(self, offsets, dtype):
-        self.offsets, self.dtype, self.faces = offsets, dtype, len(offsets) - 1
-        self.texels = texture_peers.random_texels(offsets, CHANNELS)
-        self.layer = TextureAttention(CHANNELS, WIDTH, HEADS).to(offsets.device)
+    def __init__(self, tile, device, dtype, backward):
+        self.faces, self.dtype, self.backward = tile.faces, dtype, backward
+        self.texels = tile.texels(CHANNELS, texture.PADDED_LENGTH, device)
+        self.layer = TextureAttention(CHANNELS, WIDTH, HEADS).to(device)
         self.padded = PaddedTexture.from_layer(self.layer)
-        length = texture_peers.PADDED_LENGTH
-        self.colours, self.padding = pad_texels(self.texels, offsets, length, dtype)
-        self.cotangent = torch.rand(self.faces, WIDTH, device=offsets.device)
+        self.cotangent = torch.rand(self.faces, WIDTH, device=device)
 
     def step(self, module, forward, inputs, cotangent):
-        with torch.autocast(cotangent.device.type, torch.bfloat16, self.dtype == torch.bfloat16):
-            output = forward(*inputs)
+        autocast = torch.autocast(
+            cotangent.device.type, torch.bfloat16, self.dtype == torch.bfloat16
+        )
+        with autocast, torch.set_grad_enabled(self.backward):
+            output = forward(module, *inputs)
+        if not self.backward:
+            return (output,)
         gradients = torch.autograd.grad(output, list(module.parameters()), cotangent)
         return output.detach(), torch.cat([gradient.flatten() for gradient in gradients])
 
     def ours(self):
-        return self.step(self.layer, self.layer, (self.texels, self.offsets), self.cotangent)
+        return self.step(self.layer, TextureAttention.__call__, self.texels, self.cotangent)
 
-    def peer(self, forward, colours, faces_at_once):
+    def peer(self, forward, faces_at_once, layout=lambda *inputs: inputs):
         """Takes the faces in parts: a whole tile's activations do not fit in memory."""
 
-        def run():
-            parts = (x.split(faces_at_once) for x in (colours, self.padding, self.cotangent))
-            steps = [self.step(self.padded, forward, p[:2], p[2]) for p in zip(*parts, strict=True)]
-            outputs, gradients = zip(*steps, strict=True)
-            return torch.cat(outputs), sum(gradients)
+        def run(*inputs):
+            parts = zip(*(x.split(faces_at_once) for x in (*inputs, self.cotangent)), strict=True)
+            steps = [self.step(self.padded, forward, part[:2], part[2]) for part in parts]
+            outputs, *gradients = zip(*steps, strict=True)
+            return torch.cat(outputs), *map(sum, gradients)
 
-        return run
+        def build():
+            padded = pad_texels(*self.texels, texture.PADDED_LENGTH, self.dtype)
+            return functools.partial(run, *layout(*padded))
 
-    def race(self, race, ours, peers, note=""):
-        work = Work(
-            bytes=2 * (self.texels.nbytes + self.faces * WIDTH * self.dtype.itemsize),
-            flops=3 * self.faces * 2 * (2 * WIDTH * WIDTH),  # the MLP's second layer does not fold
-        )
-        note = f"{self.faces:,} faces{note}"
-        race(ours, peers, check=texture_peers.assert_results_agree, work=work, note=note)
+        return Prepared(build)
+
+    def race(self, race, ours, peers):
+        moved = self.texels[0].nbytes + self.faces * WIDTH * self.dtype.itemsize
+        flops = self.faces * 2 * (2 * WIDTH * WIDTH)  # the MLP's second layer does not fold
+        work = Work(2 * moved, 3 * flops) if self.backward else Work(moved, flops)
+        race(ours, peers, check=texture.assert_results_agree, work=work)
 
 
 def as_cuda_graph(step):
@@ -69,30 +77,24 @@ def as_cuda_graph(step):
     return replay
 
 
-@pytest.mark.parametrize("launch", ["eager", "cuda_graph"])
-def test_texture_layer_against_attention(race, tile, device, dtype, launch, pytestconfig):
-    on_gpu = device.type == "cuda"
-    if launch == "cuda_graph" and not on_gpu:
-        pytest.skip("needs a CUDA device")
-    whole = on_gpu or pytestconfig.getoption("large")
-    faces = tile.faces if whole else min(tile.faces // 16, 2_500)
-    contest = Contest(tile.texel_offsets()[: faces + 1].to(device), dtype)
-    at_once = 30_000 if on_gpu else 64
-    single_query = functools.partial(texture_peers.single_query_block, contest.padded)
+@pytest.mark.parametrize("backward", PASSES)
+def test_texture_layer(race, tile, tiny, device, dtype, backward):
+    contest = Contest(tile, device, dtype, backward)
+    at_once = 30_000 if device.type == "cuda" else 64
+    way = eager if tiny else compiled
     peers = {
-        "the paper's padded block": contest.peer(contest.padded.attend, contest.colours, at_once),
-        "single-query attention": contest.peer(single_query, contest.colours, at_once),
+        f"folded, padded, {way.__name__}": contest.peer(
+            way(texture.folded_block), tile.faces, texture.planes_of
+        ),
+        "the paper's padded block": contest.peer(PaddedTexture.attend, at_once),
+        "single-query attention": contest.peer(texture.single_query_block, at_once),
     }
-    ours = contest.ours if launch == "eager" else as_cuda_graph(contest.ours)
-    cut = "" if whole else f" of {tile.faces:,}, as the peers are slow"
-    contest.race(race, ours, peers, f"{cut}; peers take {at_once:,} at a time")
+    contest.race(race, contest.ours, peers)
 
 
-def test_texture_layer_against_folded(race, tile, device, dtype):
-    contest = Contest(tile.texel_offsets().to(device), dtype)
-    folded = functools.partial(texture_peers.folded_block, contest.padded)
-    name = "folded, padded, eager"
-    if tile.name != "tiny":
-        folded, name = torch.compile(folded, dynamic=False), "folded, padded, compiled"
-    peer = contest.peer(folded, contest.colours.mT.contiguous(), tile.faces)
-    contest.race(race, contest.ours, {name: peer})
+def test_texture_layer_as_a_cuda_graph(race, usual_tile, device, dtype):
+    if device.type != "cuda":
+        pytest.skip("needs a CUDA device")
+    contest = Contest(usual_tile, device, dtype, backward=True)
+    peers = {"the paper's padded block": contest.peer(PaddedTexture.attend, 30_000)}
+    contest.race(race, as_cuda_graph(contest.ours), peers)

@@ -83,11 +83,12 @@ def load() -> ModuleType | None:
 
 
 class GroupedScan(torch.autograd.Function):
-    """The extension's two calls, with softplus, on u and delta [b, d, L], B and C [b, G, N, L]."""
+    """The extension's two calls. `scans.loop_scan` defines the result."""
 
     @staticmethod
     def forward(ctx, extension, u, delta, A, B, C, delta_bias) -> Tensor:
-        out, checkpoints = extension.fwd(u, delta, A, B, C, None, None, delta_bias, True)
+        softplus = delta_bias is not None
+        out, checkpoints = extension.fwd(u, delta, A, B, C, None, None, delta_bias, softplus)
         ctx.extension = extension
         ctx.save_for_backward(u, delta, A, B, C, delta_bias, checkpoints)
         return out
@@ -96,49 +97,11 @@ class GroupedScan(torch.autograd.Function):
     def backward(ctx, grad):
         *inputs, delta_bias, checkpoints = ctx.saved_tensors
         grad = grad if grad.stride(-1) == 1 else grad.contiguous()
+        softplus = delta_bias is not None
         *gradients, _, grad_bias = ctx.extension.bwd(
-            *inputs, None, None, delta_bias, grad, checkpoints, None, None, True, False
+            *inputs, None, None, delta_bias, grad, checkpoints, None, None, softplus, False
         )
-        return None, *gradients, grad_bias
-
-
-class Reorder(torch.autograd.Function):
-    """Puts each branch of [b, G, width, L] in an order of its own. No atomics, in either pass."""
-
-    @staticmethod
-    def forward(ctx, x, order, inverse) -> Tensor:
-        ctx.inverse = inverse
-        return x.gather(3, order.expand_as(x))
-
-    @staticmethod
-    def backward(ctx, grad):
-        return grad.gather(3, ctx.inverse.expand_as(grad)), None, None
-
-
-class HybridScan:
-    """`hybrid_scan` as one grouped call, on sequences of one length, giving [b, Dm, L].
-
-    The orders and the change to mamba-ssm's layout are made here, so a call does not pay for them.
-    """
-
-    def __init__(self, extension, sequences, strides, u, delta, A, B, C, delta_bias) -> None:
-        u, delta, B, C = (x.unflatten(0, (sequences, -1)).movedim(1, -1) for x in (u, delta, B, C))
-        inputs = (u[:, None], delta, B, C, A.flatten(0, 1), delta_bias.flatten())
-        self.leaves = [x.detach().contiguous().requires_grad_() for x in inputs]
-        self.extension = extension
-        steps = torch.arange(u.shape[-1], device=u.device)
-        orders = [(steps % abs(stride)).argsort(stable=True) for stride in strides]
-        orders = [x if s > 0 else steps[-1] - x for x, s in zip(orders, strides, strict=True)]
-        self.order = torch.stack(orders)[:, None]
-        self.inverse = self.order.argsort()
-
-    def __call__(self) -> Tensor:
-        u, delta, B, C, A, bias = self.leaves
-        u, delta, B, C = (
-            Reorder.apply(x, self.order, self.inverse) for x in (u.expand_as(delta), delta, B, C)
-        )
-        y = GroupedScan.apply(self.extension, u.flatten(1, 2), delta.flatten(1, 2), A, B, C, bias)
-        return Reorder.apply(y.view_as(u), self.inverse, self.order).sum(1)
+        return None, *gradients, grad_bias if softplus else None
 
 
 if __name__ == "__main__":

@@ -1,14 +1,9 @@
-"""Padded forms of texture attention, and what their benchmarks share."""
+"""Texture attention from torch's own ops, padded and packed, and what its benchmarks share."""
 
 import torch
 from torch.nn import functional
 
 PADDED_LENGTH = 128
-
-
-def random_texels(offsets, channels):
-    shape = (int(offsets[-1]), channels)
-    return torch.randint(256, shape, dtype=torch.uint8, device=offsets.device)
 
 
 def assert_results_agree(ours, theirs):
@@ -36,6 +31,10 @@ def folded_pooling_by_planes(planes, padding, directions, token):
     return (sums + token_weight[..., None] * token) / (weights.sum(-1) + token_weight)[..., None]
 
 
+def planes_of(colours, padding):
+    return colours.mT.contiguous(), padding
+
+
 def _finish_block(block, token, attended):
     x = block.norm1(token + attended)
     return block.norm2(x + block.linear2(block.linear1(x).relu()))
@@ -61,3 +60,34 @@ def folded_block(padded, planes, padding):
     values = torch.einsum("fhc,hdc->fhd", pooled, weight[2] @ embedding.weight)
     values = values + weight[2] @ embedding.bias + bias[2, ..., 0]
     return _finish_block(padded.block, token, attention.out_proj(values.flatten(1)))
+
+
+def packed_single_query(layer, texels, faces, token_rows):
+    """A `TextureAttention`'s output, from a key and a value for each texel and no padding.
+
+    `faces` [N] is each texel's face, and `token_rows` [F] is zeros.
+    """
+    attention, embedding = layer.block.self_attn, layer.embedding
+    weight, bias, width = attention.in_proj_weight, attention.in_proj_bias, attention.embed_dim
+    by_head = (attention.num_heads, attention.head_dim)
+    token = embedding(layer.token)
+    query, token_key, token_value = functional.linear(token, weight, bias).view(3, *by_head)
+    query = query * attention.head_dim**-0.5
+    # The embedding and the projections are both affine, so they run as one layer.
+    to_pairs = weight[width:] @ embedding.weight, weight[width:] @ embedding.bias + bias[width:]
+    keys, values = functional.linear(texels / 255, *to_pairs).view(-1, 2, *by_head).unbind(1)
+
+    logits = (keys * query).sum(2).float()  # [N, H]
+    token_logits = token_rows[:, None] + (token_key * query).sum(1)  # [F, H]
+    owners = faces[:, None].expand_as(logits)
+    top = token_logits.detach().scatter_reduce(0, owners, logits.detach(), "amax")
+    weights, token_weights = (logits - top[faces]).exp(), (token_logits - top).exp()
+    sums = (token_weights[..., None] * token_value).index_add(0, faces, weights[..., None] * values)
+    attended = sums / token_weights.index_add(0, faces, weights)[..., None]
+    return _finish_block(layer.block, token, attention.out_proj(attended.flatten(1)))
+
+
+def packed_arguments(texels, offsets):
+    """Those of `packed_single_query` after the layer."""
+    counts = offsets.diff()
+    return texels, torch.repeat_interleave(counts), torch.zeros_like(counts, dtype=torch.float32)

@@ -1,6 +1,8 @@
 // Splitting points into compact parts, and growing each part into a window.
 #pragma once
 
+#include <cmath>
+
 #include "windows/selection.h"
 
 namespace meshseg::windows {
@@ -83,7 +85,7 @@ struct Box {
       const float above = boxes.lows.at(axis, index) - high[axis];
       const float below = low[axis] - boxes.highs.at(axis, index);
       const float gap = above > below ? above : below;
-      const int square = bit_cast<int>(gap * __builtin_fabsf(gap));
+      const int square = bit_cast<int>(gap * fabsf(gap));
       sum += bit_cast<float>(square > 0 ? square : 0);
     }
     return bit_cast<int>(sum);

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -107,7 +108,7 @@ def prepare_tile(
     geometry = canonical_geometry(mesh, scale=scale, up=settings.up, length=length, device=device)
     vertices, faces, order = geometry.vertices, geometry.faces, geometry.order
     upright = settings.up != "none"
-    arrays: dict[str, Tensor | None] = {}
+    arrays: dict[str, Any] = {}
     if settings.sample_spacing is None:
         texels = _texels(mesh, order, settings)
     else:

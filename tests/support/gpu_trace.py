@@ -39,7 +39,7 @@ def _tensors(tree):
     return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, torch.Tensor)]
 
 
-def _waits(op, args):
+def waits(op, args):
     if op.overloadpacket in (aten.index, aten.index_put, aten.index_put_):
         return any(index.dtype == torch.bool for index in _tensors(args[1]))
     # `torch.tensor(...)` is a blocking copy from the host.
@@ -64,7 +64,7 @@ class _Recorder(TorchDispatchMode):
             with self:  # inside our ops, composites such as `to` arrive whole
                 if (result := op.decompose(*args, **kwargs)) is not NotImplemented:
                     return result
-        if _waits(op, args):
+        if waits(op, args):
             raise HostWait(op)
         result = op(*args, **kwargs)
         if not (op.is_view or op.overloadpacket in _NO_WORK):

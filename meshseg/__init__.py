@@ -3,6 +3,7 @@
 Each name is imported on first use, so that the command starts without torch.
 """
 
+import gc
 import importlib
 from typing import TYPE_CHECKING, Any
 
@@ -54,7 +55,13 @@ __all__ = list(_MODULES)
 def __getattr__(name: str) -> Any:
     if name not in _MODULES:
         raise AttributeError(f"module 'meshseg' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"meshseg.{_MODULES[name]}"), name)
+    collecting = gc.isenabled()
+    gc.disable()  # importing torch makes many objects and no garbage, so searching is time lost
+    try:
+        return getattr(importlib.import_module(f"meshseg.{_MODULES[name]}"), name)
+    finally:
+        if collecting:
+            gc.enable()
 
 
 def __dir__() -> list[str]:

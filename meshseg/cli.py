@@ -1,6 +1,8 @@
 """The `meshseg` command. Each verb is a thin wrapper of the Python function of its name."""
 
 import argparse
+import atexit
+import gc
 import sys
 from collections.abc import Sequence
 
@@ -33,6 +35,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser.add_argument("verb", choices=_VERBS, metavar="COMMAND", help=argparse.SUPPRESS)
     argv = list(sys.argv[1:] if argv is None else argv)
     verb = parser.parse_args(argv[:1]).verb
+
+    atexit.register(gc.freeze)  # spares a last search for garbage among torch's objects
 
     from meshseg import commands
     from meshseg.console import note

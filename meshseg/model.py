@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from meshseg.errors import InputError
 from meshseg.formats import read_mesh
 from meshseg.mesh.classes import ClassTable
+from meshseg.mesh.decoding import decoding_ahead
 from meshseg.mesh.label_source import LabelSource
 from meshseg.mesh.mesh import Mesh
 from meshseg.mesh.texels import has_appearance
@@ -117,7 +118,7 @@ class Model(nn.Module):
             up: The axis that points up, if it is not the training data's.
             memory: Gigabytes that the network may use; it always takes at least one window.
         """
-        mesh = read_mesh(mesh, UNLABELLED)
+        mesh = self.decoding_ahead(read_mesh(mesh, UNLABELLED))
         settings = self._tile_settings(mesh, scale, up)
         with torch.inference_mode():
             tile = prepare_tile(mesh, settings, device=self._preparing_device)
@@ -125,6 +126,11 @@ class Model(nn.Module):
             del tile
             probabilities = torch.empty_like(blended).index_copy_(0, order.long(), blended)
         return Prediction(_pooled_over_polygons(mesh, probabilities.cpu().numpy()), self.classes)
+
+    def decoding_ahead(self, mesh: Mesh) -> Mesh:
+        """`mesh`, while threads decode the atlases that `predict` will ask it for."""
+        inputs = self.settings.inputs
+        return decoding_ahead(mesh, inputs.channels) if inputs.appearance else mesh
 
     def _tile_settings(self, mesh: Mesh, scale: float | None, up: Up | None) -> TileSettings:
         require_positive(scale=scale)

@@ -1,4 +1,5 @@
 import shutil
+import threading
 from dataclasses import replace
 
 import numpy as np
@@ -76,6 +77,58 @@ def test_bad_tiles_are_listed_and_stop_no_other(model_path, tiles, tmp_path, com
     assert status == 1
     assert "cut.ply" in listed and texture.name in listed and "Traceback" not in errors
     assert [path.name for path in (tmp_path / "out").glob("*.ply")] == ["town3.ply"]
+
+
+def test_the_next_tile_is_read_and_the_last_written_during_labelling(
+    model, tiles, tmp_path, monkeypatch
+):
+    both_busy = threading.Barrier(2, timeout=30)
+
+    def meeting(owner, name, call):
+        function, calls = getattr(owner, name), []
+
+        def wrapper(*args, **kwargs):
+            calls.append(None)
+            if len(calls) in call:
+                both_busy.wait()
+            return function(*args, **kwargs)
+
+        monkeypatch.setattr(owner, name, wrapper)
+
+    meeting(type(model), "predict", {1, 2})
+    meeting(prediction, "read_mesh", {2})
+    meeting(prediction, "write_labelled", {1})
+    for seed, output in zip((2, 3), meshseg.predict(model, tiles, tmp_path / "out"), strict=True):
+        assert np.array_equal(meshseg.read_mesh(output).vertices, town(seed).vertices)
+
+
+@pytest.mark.parametrize("limit", ["_MOST_OVERLAPPED_FACES", "_MOST_OVERLAPPED_BYTES"])
+def test_a_large_tile_is_written_before_the_next_is_read(
+    model, tiles, tmp_path, monkeypatch, limit
+):
+    written = []
+
+    def read_mesh(*args):
+        written.append(len(list(tmp_path.glob("out/*.ply"))))
+        return meshseg.read_mesh(*args)
+
+    monkeypatch.setattr(prediction, limit, 100)
+    monkeypatch.setattr(prediction, "read_mesh", read_mesh)
+    meshseg.predict(model, tiles, tmp_path / "out")
+    assert written == [0, 1]
+
+
+def test_a_write_that_fails_in_the_background_is_listed(model, tiles, tmp_path, monkeypatch):
+    def write_labelled(mesh, output, *args, **kwargs):
+        if output.stem == "town2":
+            raise OSError("the disk is full")
+        write(mesh, output, *args, **kwargs)
+
+    write = prediction.write_labelled
+    monkeypatch.setattr(prediction, "write_labelled", write_labelled)
+    with pytest.raises(prediction.FailedTilesError, match=r"town2\.ply: .*is full") as caught:
+        meshseg.predict(model, tiles, tmp_path / "out")
+    assert caught.value.outputs == list(tmp_path.glob("out/*.ply")) == [tmp_path / "out/town3.ply"]
 
 
 def test_inputs_and_other_files_are_never_overwritten(model, tiles, tmp_path):

@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "cluster_attention/blocks.h"
+#include "runtime/pages.h"
 #include "runtime/parallel.h"
 
 namespace meshseg::attention {
@@ -65,11 +66,12 @@ void softmax_step(Workspace& w, int keys, int queries, float scale) {
     const Matrix column{w.scores.data + lane, w.scores.stride};
     Floats top = old_top, total{};
     for (int key = 0; key < keys; ++key) top = simd::max(top, simd::load(column.row(key)));
-    for (int key = 0; key < keys; ++key) {
-      const Floats weight = simd::exp2((simd::load(column.row(key)) - top) * scale);
-      simd::store(column.row(key), weight);
-      total += weight;
-    }
+    simd::for_powers(
+        keys, [=](int64_t key) { return (simd::load(column.row(key)) - top) * scale; },
+        [&](int64_t key, Floats weight) {
+          simd::store(column.row(key), weight);
+          total += weight;
+        });
     const Floats decay = simd::exp2((old_top - top) * scale);
     simd::store(w.top + lane, top);
     simd::store(w.decay + lane, decay);
@@ -116,11 +118,13 @@ void softmax_backward(Workspace& w, int keys, int queries, float scale) {
     const Floats delta = simd::load(w.delta + lane);
     const Matrix scores{w.scores.data + lane, w.scores.stride};
     const Matrix d_scores{w.d_scores.data + lane, w.d_scores.stride};
-    for (int key = 0; key < keys; ++key) {
-      const Floats weight = simd::exp2((simd::load(scores.row(key)) - top) * scale) * inverse_total;
-      simd::store(scores.row(key), weight);
-      simd::store(d_scores.row(key), weight * (simd::load(d_scores.row(key)) - delta));
-    }
+    simd::for_powers(
+        keys, [=](int64_t key) { return (simd::load(scores.row(key)) - top) * scale; },
+        [=](int64_t key, Floats power) {
+          const Floats weight = power * inverse_total;
+          simd::store(scores.row(key), weight);
+          simd::store(d_scores.row(key), weight * (simd::load(d_scores.row(key)) - delta));
+        });
   }
 }
 
@@ -206,6 +210,7 @@ void cluster_attention_forward(const Context& context, Rows q_rows, int64_t q_he
                                int64_t kv_rows, int heads, int size) {
   const Heads q{q_rows, q_head, size}, k{k_rows, k_head, size}, v{v_rows, v_head, size};
   const Heads out{out_rows, size, size};
+  prepare_result(out_rows, rows);
   const auto fetch = [&](int64_t index, int64_t h, Lookahead& ahead) {
     const Entry tile(tiles + index * 4, rows, kv_rows);
     for (const Heads& x : {q, out}) x[h].fetch(tile.first, tile.count, ahead);
@@ -228,6 +233,8 @@ void cluster_attention_backward(const Context& context, Rows q_rows, int64_t q_h
   const Heads q{q_rows, q_head, size}, k{k_rows, k_head, size}, v{v_rows, v_head, size};
   const Heads grad{grad_rows, grad_head, size}, out{out_rows, size, size};
   const Heads dq{dq_rows, size, size}, dk{dk_rows, size, size}, dv{dv_rows, size, size};
+  prepare_result(dq_rows, rows);
+  for (const Rows& result : {dk_rows, dv_rows}) prepare_result(result, kv_rows);
   const auto fetch = [&](int64_t index, int64_t h, Lookahead& ahead) {
     const Entry cluster(segments + index * 4, rows, kv_rows);
     for (const Heads& x : {q, grad, out, dq}) x[h].fetch(cluster.first, cluster.count, ahead);

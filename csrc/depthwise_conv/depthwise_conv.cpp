@@ -1,5 +1,6 @@
 // Depthwise convolution of packed sequences on the CPU.
 #include "depthwise_conv/taps.h"
+#include "runtime/pages.h"
 #include "runtime/parallel.h"
 #include "runtime/simd.h"
 
@@ -62,6 +63,7 @@ void depthwise_conv(const Context& context, Rows x, int64_t rows, int64_t channe
                     const int64_t* offsets, int64_t sequences, int tap_count, int left,
                     const float* weight, const float* bias, Rows out) {
   const Taps taps{tap_count, left};
+  prepare_result(out, rows);
   const std::vector<float> zeros(channels);
   if (!bias) bias = zeros.data();
   with_float_type(x.dtype, [&](auto type) {

@@ -4,6 +4,7 @@
 // gradients from one reading of the rows.
 #include <cmath>
 
+#include "runtime/pages.h"
 #include "runtime/parallel.h"
 #include "runtime/product.h"
 
@@ -50,6 +51,7 @@ void linear_forward(const Context& context, const float* x, const float* weight,
     for (int o = 0; o < outputs; ++o) right.row(i)[o] = weight[o * inputs + i];
   const float* shift = bias ? bias : right.row(inputs);  // zeros
   const Floats floor = simd::splat(activation == kRelu ? 0.f : -INFINITY);
+  for (float* result : {out, slope}) prepare_result(result, rows, outputs);
   parallel_for(context, rows, 4 * kRows, [&](int64_t begin, int64_t end) {
     for (int64_t first = begin; first < end; first += kRows) {
       const int count = std::min<int64_t>(end - first, kRows);
@@ -101,6 +103,7 @@ void linear_backward(const Context& context, const float* x, const float* weight
   Block right;
   right.reserve(outputs, inputs);
   load_rows(weight, outputs, inputs, right);
+  prepare_result(grad_x, rows, inputs);
   parallel_for(context, rows, run, [&](int64_t begin, int64_t end) {
     thread_local Block g, x_rows;
     g.reserve(kRows, outputs);

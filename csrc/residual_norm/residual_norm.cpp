@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "runtime/lanes.h"
+#include "runtime/pages.h"
 #include "runtime/parallel.h"
 
 namespace meshseg {
@@ -55,6 +56,7 @@ class Group {
     const Floats variance = simd::row_means(count, columns, [=](int i, auto at) {
       const Floats offset = at.only(at.load(total + i * columns) - mean[i]);
       at.store(total + i * columns, offset);
+      at.fetch(x + (kLanes + i) * columns), at.fetch(branch + (kLanes + i) * columns);
       return offset * offset;
     });
     return simd::inverse_root(variance + in_.eps);
@@ -76,6 +78,7 @@ void residual_norm_forward(const Context& context, const float* x, const float* 
                            float* out, const int64_t* seed, int64_t rows, int columns,
                            int threshold, float scale, float eps, int run) {
   const Inputs inputs{x, branch, branch_bias, seed, columns, threshold, scale, eps};
+  prepare_result(out, rows, columns);
   parallel_for(context, rows, run, [=](int64_t begin, int64_t end) {
     Group group(inputs);
     for (int64_t first = begin; first < end; first += kLanes) {
@@ -85,6 +88,7 @@ void residual_norm_forward(const Context& context, const float* x, const float* 
         const float *centred = group.centred() + i * columns, factor = inverse[i];
         float* y = out + (first + i) * columns;
         simd::for_vectors(columns, [=](auto at) {
+          at.fetch(y + kLanes * columns);
           at.store(y, at.load(centred) * factor * at.load(weight) + at.load(bias));
         });
       }
@@ -99,6 +103,7 @@ void residual_norm_backward(const Context& context, const float* x, const float*
                             int64_t rows, int columns, int threshold, float scale, float eps,
                             int run) {
   const Inputs inputs{x, branch, branch_bias, seed, columns, threshold, scale, eps};
+  for (float* result : {dx, d_branch}) prepare_result(result, rows, columns);
   parallel_for(context, rows, run, [=](int64_t begin, int64_t end) {
     Group group(inputs);
     float* totals = sums + begin / run * 3 * columns;
@@ -115,21 +120,25 @@ void residual_norm_backward(const Context& context, const float* x, const float*
         return product;
       };
       const auto projected = [=](int i, auto at) {
+        const int64_t next = (kLanes + i) * int64_t{columns};
+        at.fetch(g + next), at.fetch(to_x + next), at.fetch(to_branch + next);
         return at.load(to_x + i * columns) * at.load(centred + i * columns);
       };
       const Floats mean = simd::row_means(count, columns, scaled);
       const Floats along = simd::row_means(count, columns, projected) * inverse * inverse;
       // A group's rows are summed first, which keeps the rounding error of a long sum down.
-      simd::for_vectors(columns, [=](auto at) {
+      float means[kLanes], slopes[kLanes], scales[kLanes];
+      simd::store(means, mean), simd::store(slopes, along), simd::store(scales, inverse);
+      simd::for_vectors(columns, [&](auto at) {
         Floats recent[3] = {};
         for (int64_t i = 0, row = 0; i < count; ++i, row += columns) {
           const Floats offset = at.load(centred + row), incoming = at.load(g + row);
-          const Floats d = (at.load(to_x + row) - mean[i] - offset * along[i]) * inverse[i];
+          const Floats d = (at.load(to_x + row) - means[i] - offset * slopes[i]) * scales[i];
           const Floats dropped = d * at.load(factors + row);
           at.store(to_x + row, d);
           at.store(to_branch + row, dropped);
           recent[0] += dropped;
-          recent[1] += incoming * (offset * inverse[i]);
+          recent[1] += incoming * (offset * scales[i]);
           recent[2] += incoming;
         }
         for (int k = 0; k < 3; ++k)

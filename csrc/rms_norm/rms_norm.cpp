@@ -1,5 +1,6 @@
 // RMSNorm on the CPU, where torch takes a pass over memory for each step of the formula.
 #include "runtime/lanes.h"
+#include "runtime/pages.h"
 #include "runtime/parallel.h"
 
 namespace meshseg {
@@ -21,6 +22,7 @@ Floats inverse_rms(const float* x, int count, int64_t channels, float eps) {
 
 void rms_norm(const Context& context, const float* x, int64_t rows, int64_t channels,
               const float* weight, float eps, float* out) {
+  prepare_result(out, rows, channels);
   parallel_for(context, rows, kRowsPerRun, [=](int64_t begin, int64_t end) {
     for (int64_t first = begin; first < end; first += kLanes) {
       const int count = std::min<int64_t>(end - first, kLanes);
@@ -28,8 +30,10 @@ void rms_norm(const Context& context, const float* x, int64_t rows, int64_t chan
       for (int i = 0; i < count; ++i) {
         const float *row = x + (first + i) * channels, scale = scales[i];
         float* y = out + (first + i) * channels;
-        simd::for_vectors(channels,
-                          [=](auto at) { at.store(y, at.load(row) * scale * at.load(weight)); });
+        simd::for_vectors(channels, [=](auto at) {
+          at.fetch(row + kLanes * channels), at.fetch(y + kLanes * channels);
+          at.store(y, at.load(row) * scale * at.load(weight));
+        });
       }
     }
   });
@@ -39,6 +43,7 @@ void rms_norm(const Context& context, const float* x, int64_t rows, int64_t chan
 void rms_norm_backward(const Context& context, const float* x, int64_t rows, int64_t channels,
                        const float* weight, float eps, const float* grad, float* grad_x,
                        int64_t rows_per_run, float* sums) {
+  prepare_result(grad_x, rows, channels);
   parallel_for(context, rows, rows_per_run, [=](int64_t begin, int64_t end) {
     float* sum = sums + begin / rows_per_run * channels;
     std::fill_n(sum, channels, 0.f);
@@ -56,6 +61,8 @@ void rms_norm_backward(const Context& context, const float* x, int64_t rows, int
       for (int64_t i = 0, row = 0; i < count; ++i, row += channels) {
         simd::for_vectors(channels, [=, scale = scales[i], along = along_x[i]](auto at) {
           const Floats value = at.load(values + row);
+          const int64_t next = row + kLanes * channels;
+          at.fetch(values + next), at.fetch(g + next), at.fetch(dx + next);
           at.store(dx + row, (at.load(dx + row) - value * along) * scale);
           at.store(sum, at.load(sum) + at.load(g + row) * (value * scale));
         });

@@ -1,5 +1,6 @@
 // Sums of listed rows, and their transpose for segments, on the CPU.
 #include "rows/lists.h"
+#include "runtime/pages.h"
 #include "runtime/parallel.h"
 #include "runtime/simd.h"
 
@@ -55,6 +56,7 @@ bool sum_short_list(Rows x, const RowLists& lists, Segment list, float scale, in
 void sum_rows(const Context& context, Rows x, int64_t rows, int64_t channels,
               const int64_t* offsets, const int64_t* sources, int64_t entries, int64_t divisor,
               Rows out, int64_t count) {
+  prepare_result(out, count);
   const RowLists lists{offsets, sources, count, entries, rows};
   const int64_t grain = rows_per_run((lists.length + 1) * channels);
   with_float_type(x.dtype, [&](auto type) {
@@ -74,6 +76,7 @@ void sum_rows(const Context& context, Rows x, int64_t rows, int64_t channels,
 
 void spread_rows(const Context& context, Rows x, int64_t segments, int64_t channels,
                  const int64_t* offsets, int64_t divisor, Rows out, int64_t rows) {
+  prepare_result(out, rows);
   with_float_type(x.dtype, [&](auto type) {
     using T = decltype(type);
     parallel_for(context, rows, rows_per_run(channels), [&](int64_t begin, int64_t end) {

@@ -18,6 +18,7 @@ class BackwardScan {
         total_(float_rows(in.total, in.channels)),
         delta_(in.delta[branch]),
         grad_delta_(grad.delta[branch]),
+        kept_(place_to_keep(in, grad)),
         chunk_(in, task, branch),
         adjoints_(task.vectors.size() * in.states),
         next_(adjoints_.size()),
@@ -55,7 +56,8 @@ class BackwardScan {
     const int states = in_.states;
     const Rate* rates = chunk_.rates_of(v);
     Compensated<Floats>* sums = &sums_[v * (states + kSums)];
-    const Prefetcher next(channels.first, {in_.u, delta_, grad_.y, in_.gate, total_, grad_delta_});
+    const Prefetcher next(channels.first, {in_.u, delta_, reads_kept() ? kept_ : grad_.y,
+                                           reads_kept() ? Rows{} : in_.gate, total_, grad_delta_});
     gather(channels);
     for_blocks(states, [&](int first, auto size) {
       find_decays<size>(rates + first, first == 0 ? &next : nullptr);
@@ -67,14 +69,30 @@ class BackwardScan {
 
   void gather(Channels channels) {
     chunk_.gather(channels);
-    chunk_.load(channels, grad_.y, grad_y_);
-    if (in_.gate.data) {
-      chunk_.load(channels, in_.gate, other_);
-      for (int t = 0; t < chunk_.size; ++t) grad_y_[t] *= silu(other_[t]);
-    }
+    load_gated_gradient(channels);
     if (const Rows carry = chunk_.carry(channels); carry.data)
       for (int n = 0; n < in_.states; ++n) h_[n] = Channels{0, channels.count}.load(carry, n);
     for (int t = 0; t < chunk_.size; ++t) grad_drive_[t] = grad_exponent_[t] = Floats{};
+  }
+
+  // In float32, the first branch leaves the gated gradient for the others, in the place where the
+  // last will write its gradient of delta.
+  static Rows place_to_keep(const Inputs& in, const Gradients& grad) {
+    const bool shared = in.gate.data && in.branches > 1 && in.u.dtype == Dtype::kFloat32;
+    return shared ? grad.delta[in.branches - 1] : Rows{};
+  }
+
+  bool reads_kept() const { return kept_.data && branch_ > 0; }
+
+  void load_gated_gradient(Channels channels) {
+    if (reads_kept()) return chunk_.load(channels, kept_, grad_y_);
+    chunk_.load(channels, grad_.y, grad_y_);
+    if (!in_.gate.data) return;
+    std::vector<Floats>&gate = other_, &e = grad_drive_;
+    chunk_.load(channels, in_.gate, gate);
+    find_falloffs(gate.data(), chunk_.size, e.data());
+    for (int t = 0; t < chunk_.size; ++t) grad_y_[t] *= gate[t] * sigmoid(gate[t], e[t]);
+    if (kept_.data) chunk_.store(channels, kept_, grad_y_);
   }
 
   template <int kCount>
@@ -148,16 +166,18 @@ class BackwardScan {
     const Floats skip = channels.load_or_zero(in_.D, 0, 0), weight = simd::splat(chunk_.weight);
     std::vector<Floats>&grad_u = other_, &grad_delta = grad_exponent_;
     if (branch_ > 0) chunk_.load(channels, total_, grad_u);
+    auto bias_sum = sums[kBiasSum], skip_sum = sums[kSkipSum], weight_sum = sums[kWeightSum];
     for (int t = 0; t < chunk_.size; ++t) {
       const Floats before = branch_ == 0 ? skip * grad_y_[t] : grad_u[t];
       grad_u[t] = before + weight * grad_drive_[t] * chunk_.dt[t];
       Floats grad_dt = weight * (grad_drive_[t] * chunk_.u[t] + grad_exponent_[t] * kLn2);
-      if (in_.softplus) grad_dt *= sigmoid(chunk_.delta[t]);
+      if (in_.softplus) grad_dt *= sigmoid(chunk_.delta[t], chunk_.falloffs[t]);
       grad_delta[t] = grad_dt;
-      sums[kBiasSum].add(grad_dt);
-      sums[kSkipSum].add(grad_y_[t] * chunk_.u[t]);
-      sums[kWeightSum].add(grad_drive_[t] * chunk_.drive[t]);
+      bias_sum.add(grad_dt);
+      skip_sum.add(grad_y_[t] * chunk_.u[t]);
+      weight_sum.add(grad_drive_[t] * chunk_.drive[t]);
     }
+    sums[kBiasSum] = bias_sum, sums[kSkipSum] = skip_sum, sums[kWeightSum] = weight_sum;
     chunk_.store(channels, branch_ == in_.branches - 1 ? grad_.u : total_, grad_u);
     chunk_.store(channels, grad_delta_, grad_delta);
   }
@@ -191,7 +211,7 @@ class BackwardScan {
   const Gradients& grad_;
   const Task& task_;
   const int branch_;
-  const Rows total_, delta_, grad_delta_;
+  const Rows total_, delta_, grad_delta_, kept_;
   Chunk chunk_;
   std::vector<Compensated<Floats>> adjoints_;  // [vectors, N]
   std::vector<History> next_;                  // [vectors, N]: at the next chunk's first step

@@ -86,10 +86,11 @@ class ForwardScan {
   void apply_gate(Channels channels) {
     const bool training = out_.gate_slope.data;
     chunk_.load(channels, in_.gate, other_);
+    find_falloffs(other_.data(), chunk_.size, chunk_.falloffs.data());
     for (int t = 0; t < chunk_.size; ++t) {
-      const Floats gate = other_[t], y = y_[t];
-      if (training) other_[t] = y * silu_slope(gate);
-      y_[t] = y * silu(gate);
+      const Floats gate = other_[t], e = chunk_.falloffs[t], y = y_[t];
+      if (training) other_[t] = y * silu_slope(gate, e);
+      y_[t] = y * (gate * sigmoid(gate, e));
     }
     if (training) chunk_.store(channels, out_.gate_slope, other_);
   }

@@ -26,10 +26,16 @@ MESHSEG_HD V falloff(V x) {
   return e * fused(exponent, -kLn2, x) + e;
 }
 
+// Here and below, e is falloff(x).
+template <class V>
+MESHSEG_HD V sigmoid(V x, V e) {
+  const V larger = reciprocal(1.f + e);
+  return x < 0.f ? e * larger : larger;
+}
+
 template <class V>
 MESHSEG_HD V sigmoid(V x) {
-  const V e = falloff(x), larger = reciprocal(1.f + e);
-  return x < 0.f ? e * larger : larger;
+  return sigmoid(x, falloff(x));
 }
 
 template <class V>
@@ -39,15 +45,19 @@ MESHSEG_HD V silu(V x) {
 
 // s + x * s * (1 - s), in a form that does not subtract an s near 1 from 1.
 template <class V>
-MESHSEG_HD V silu_slope(V x) {
-  const V e = falloff(x), larger = reciprocal(1.f + e), smaller = e * larger;
+MESHSEG_HD V silu_slope(V x, V e) {
+  const V larger = reciprocal(1.f + e), smaller = e * larger;
   return x < 0.f ? smaller * (x * larger + 1.f) : larger * (x * smaller + 1.f);
+}
+
+template <class V>
+MESHSEG_HD V silu_slope(V x) {
+  return silu_slope(x, falloff(x));
 }
 
 // max(x, 0) + log1p(exp(-|x|)). The polynomial keeps a tiny result accurate, which log cannot.
 template <class V>
-MESHSEG_HD V softplus(V x) {
-  const V e = falloff(x);
+MESHSEG_HD V softplus(V x, V e) {
   V p = e * 5.364724807e-03f - 3.006539832e-02f;
   p = p * e + 7.920390265e-02f;
   p = p * e - 1.375374950e-01f;
@@ -56,6 +66,11 @@ MESHSEG_HD V softplus(V x) {
   p = p * e + 3.332132190e-01f;
   p = p * e - 4.999964793e-01f;
   return (p * e + 1.f) * e + (x < 0.f ? V{} : x);
+}
+
+template <class V>
+MESHSEG_HD V softplus(V x) {
+  return softplus(x, falloff(x));
 }
 
 // A number and the rounding error that it has lost so far.

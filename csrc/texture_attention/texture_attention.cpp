@@ -1,213 +1,240 @@
 // Softmax pooling of each face's texels and a token. Lanes are texels.
-#include <cmath>
-#include <functional>
-
 #include "runtime/parallel.h"
-#include "texture_attention/planes.h"
+#include "texture_attention/pieces.h"
 
 namespace meshseg::texture {
 namespace {
 
-using simd::Floats;
-using simd::Ints;
-using simd::kLanes;
-
 constexpr int64_t kFacesPerRun = 512;  // as in native.py
-
-struct Problem {
-  Rows texels;              // [N, C], uint8 or float32
-  const int64_t* offsets;   // [F + 1]
-  const float* directions;  // [H, C]
-  const float* token;       // [C]
-  int64_t rows;
-  int heads, channels;
-};
-
-Ints lane_numbers() {
-  Ints lanes;
-  for (int lane = 0; lane < kLanes; ++lane) lanes[lane] = lane;
-  return lanes;
-}
-
-// Combines all lanes pairwise, and leaves the result in every lane.
-template <class Combine>
-Floats across_lanes(Floats x, Combine combine) {
-#pragma GCC unroll 4
-  for (int flip = kLanes / 2; flip > 0; flip /= 2) {
-    Floats partner;
-#pragma GCC unroll 16
-    for (int lane = 0; lane < kLanes; ++lane) partner[lane] = x[lane ^ flip];
-    x = combine(x, partner);
-  }
-  return x;
-}
-
-float total(Floats x) { return across_lanes(x, std::plus<>{})[0]; }
 
 Floats exp(Floats x) { return simd::exp2(x * simd::kLog2e); }
 
-// What both passes need for one run of faces.
 template <int kChannels>
-class Run {
- protected:
-  static constexpr int kSlots = kChannels ? kChannels : kMaxChannels;
+struct Head {
+  Floats direction[Pieces<kChannels>::kSlots], token[Pieces<kChannels>::kSlots], token_logit;
 
-  Run(const Problem& problem, int64_t last_face)
-      : problem_(problem), planes_(problem.texels, problem.channels, texels_of(last_face).end) {
-    for (int head = 0; head < problem.heads; ++head) {
-      Floats token[kSlots];
-      for (int c = 0; c < channels(); ++c) token[c] = simd::splat(problem.token[c]);
-      token_logits_.push_back(dot(direction(head), token)[0]);
+  Head(const Problem& problem, const Pieces<kChannels>& pieces, int head) {
+    for (int c = 0; c < pieces.channels(); ++c) {
+      direction[c] = simd::splat(problem.directions[head * pieces.channels() + c]);
+      token[c] = simd::splat(problem.token[c]);
     }
+    token_logit = pieces.logits(direction, Floats{}, token);
   }
-
-  int channels() const { return kChannels ? kChannels : problem_.channels; }
-  const float* direction(int head) const { return problem_.directions + head * channels(); }
-  Segment texels_of(int64_t face) const {
-    return segment_at(problem_.offsets, face, problem_.rows);
-  }
-
-  Floats dot(const float* weights, const Floats* x) const {
-    Floats sum = weights[0] * x[0];
-    for (int c = 1; c < channels(); ++c) sum += weights[c] * x[c];
-    return sum;
-  }
-
-  // Lanes past the face's end read as 0, so that a neighbour's NaN stays in its own face.
-  void load(const float* planes, Ints valid, Floats* x) const {
-    for (int c = 0; c < channels(); ++c)
-      x[c] = valid ? simd::load(planes + c * Planes<kChannels>::kStride) : Floats{};
-  }
-
-  const Problem problem_;
-  Planes<kChannels> planes_;
-  std::vector<float> token_logits_;
 };
 
+// One head's softmax over the pieces of a long face so far.
+struct Running {
+  float top;
+  double weight, sums[kMaxChannels];
+};
+
+// `pooled` is [F, H, C]. `stats` is [F, H, 2]: the largest logit, and the reciprocal of the sum.
 template <int kChannels>
-class Forward : Run<kChannels> {
-  using Base = Run<kChannels>;
-  using Base::channels, Base::kSlots, Base::problem_;
-
+class Forward {
  public:
-  Forward(const Problem& problem, int64_t last_face) : Base(problem, last_face) {}
+  Forward(const Problem& problem, int64_t begin, int64_t end, float* pooled, float* stats)
+      : problem_(problem), pieces_(problem, begin, end), pooled_(pooled), stats_(stats) {}
 
-  // pooled is [H, C]. stats is [H, 2]: the largest logit, and the reciprocal of the weights' sum.
-  void pool(int64_t face, float* pooled, float* stats) {
-    const Segment texels = this->texels_of(face);
-    for (int head = 0; head < problem_.heads; ++head) {
-      float top = this->token_logits_[head];
-      double weight = 1, sums[kSlots];
-      for (int c = 0; c < channels(); ++c) sums[c] = problem_.token[c];
-      for (int64_t begin = texels.begin; begin < texels.end; begin += kPiece) {
-        const int size = std::min<int64_t>(kPiece, texels.end - begin);
-        add_piece(this->planes_.view(begin, size), size, head, top, weight, sums);
+  void run() {
+    while (pieces_.next()) {
+      simd::Ints has_token{};
+      for (int i = 0; i < pieces_.count; ++i) has_token[i] = -pieces_.pieces[i].first;
+      for (int index = 0; index < problem_.heads; ++index) {
+        const Head<kChannels> head(problem_, pieces_, index);
+        find_logits(head);
+        sum(head, has_token);
+        write(index);
       }
-      const double inverse = 1 / weight;
-      for (int c = 0; c < channels(); ++c) pooled[head * channels() + c] = sums[c] * inverse;
-      stats[2 * head] = top;
-      stats[2 * head + 1] = inverse;
     }
   }
 
  private:
-  void add_piece(const float* planes, int size, int head, float& top, double& weight,
-                 double* sums) const {
-    Floats x[kSlots], logits[kPiece / kLanes], highest = simd::splat(top);
-    for (int i = 0; i < size; i += kLanes) {
-      this->load(planes + i, ~Ints{}, x);
-      logits[i / kLanes] =
-          lane_numbers() < size - i ? this->dot(this->direction(head), x) : simd::splat(-INFINITY);
-      highest = simd::max(logits[i / kLanes], highest);
+  static constexpr int kSlots = Pieces<kChannels>::kSlots;
+
+  void find_logits(const Head<kChannels>& head) {
+    Floats highest[kLanes];
+    for (Floats& x : highest) x = head.token_logit;
+    for (int v = 0, count = pieces_.vector_count; v < count; ++v) {
+      const auto& vector = pieces_.vectors[v];
+      logits_[v] = pieces_.logits(head.direction, vector.padding, vector.x);
+      highest[vector.piece] = simd::max(logits_[v], highest[vector.piece]);
     }
-    highest = across_lanes(highest, [](Floats a, Floats b) { return simd::max(a, b); });
-    Floats weights{}, weighted[kSlots];
-    for (int c = 0; c < channels(); ++c) weighted[c] = Floats{};
-    for (int i = 0; i < size; i += kLanes) {
-      this->load(planes + i, lane_numbers() < size - i, x);
-      const Floats w = exp(logits[i / kLanes] - highest);
-      weights += w;
-      for (int c = 0; c < channels(); ++c) weighted[c] += w * x[c];
-    }
-    const double decay = exp(top - highest)[0];
-    top = highest[0];
-    weight = weight * decay + total(weights);
-    for (int c = 0; c < channels(); ++c) sums[c] = sums[c] * decay + total(weighted[c]);
+    top_ = simd::combine_each(highest, [](Floats a, Floats b) { return simd::max(a, b); });
   }
+
+  void sum(const Head<kChannels>& head, simd::Ints has_token) {
+    const int channels = pieces_.channels();
+    Floats weights[kLanes], sums[kSlots][kLanes];
+#pragma GCC unroll 16
+    for (int i = 0; i < kLanes; ++i) {
+      weights[i] = Floats{};
+      for (int c = 0; c < channels; ++c) sums[c][i] = Floats{};
+    }
+    const auto* vectors = pieces_.vectors.get();
+    simd::for_powers(
+        pieces_.vector_count,
+        [&](int64_t v) { return (logits_[v] - top_[vectors[v].piece]) * simd::kLog2e; },
+        [&](int64_t v, Floats w) { logits_[v] = w; });
+    for (int64_t v = 0, count = pieces_.vector_count; v < count; ++v) {
+      const int64_t piece = vectors[v].piece;
+      const Floats w = logits_[v];
+      weights[piece] += w;
+      for (int c = 0; c < channels; ++c) sums[c][piece] += w * vectors[v].x[c];
+    }
+    const Floats w = has_token ? exp(head.token_logit - top_) : Floats{};
+    weight_ = w + simd::sum_each(weights);
+    for (int c = 0; c < channels; ++c) sums_[c] = w * head.token[c] + simd::sum_each(sums[c]);
+  }
+
+  void write(int head) {
+    const int channels = pieces_.channels();
+    const Floats inverse = 1.f / weight_;
+    Floats means[kSlots];
+    for (int c = 0; c < channels; ++c) means[c] = sums_[c] / weight_;
+    for (int i = 0; i < pieces_.count; ++i) {
+      const Piece piece = pieces_.pieces[i];
+      const int64_t slot = piece.face * problem_.heads + head;
+      if (piece.first && piece.last) {
+        for (int c = 0; c < channels; ++c) pooled_[slot * channels + c] = means[c][i];
+        stats_[2 * slot] = top_[i], stats_[2 * slot + 1] = inverse[i];
+      } else {
+        add_to_long_face(i, head, slot);
+      }
+    }
+  }
+
+  __attribute__((noinline)) void add_to_long_face(int i, int head, int64_t slot) {
+    const int channels = pieces_.channels();
+    running_.resize(problem_.heads);
+    Running& face = running_[head];
+    if (pieces_.pieces[i].first) face = {top_[i], 0, {}};
+    const float top = std::max(face.top, top_[i]);
+    const double old = std::exp(double{face.top} - top), added = std::exp(double{top_[i]} - top);
+    face.top = top;
+    face.weight = face.weight * old + weight_[i] * added;
+    for (int c = 0; c < channels; ++c) {
+      face.sums[c] = face.sums[c] * old + sums_[c][i] * added;
+      pooled_[slot * channels + c] = face.sums[c] / face.weight;
+    }
+    stats_[2 * slot] = top, stats_[2 * slot + 1] = 1 / face.weight;
+  }
+
+  const Problem problem_;
+  Pieces<kChannels> pieces_;
+  float *pooled_, *stats_;
+  Floats logits_[Pieces<kChannels>::kMostVectors];  // and then their weights
+  Floats top_, weight_, sums_[kSlots];              // lanes are pieces
+  std::vector<Running> running_;
+};
+
+struct Results {
+  const float *pooled, *stats, *grad;
 };
 
 // With w the softmax weight of x, y the output and g its gradient, the logit's gradient is
 // s = w g·(x - y). Then x gets w g + s direction, and the direction gets s (x - y): the s sum to 0,
 // so subtracting y changes nothing but the rounding.
 template <int kChannels>
-class Backward : Run<kChannels> {
-  using Base = Run<kChannels>;
-  using Base::channels, Base::kSlots, Base::problem_;
-
+class Backward {
  public:
+  Backward(const Problem& problem, int64_t begin, int64_t end, Results results, float* grad_texels)
+      : problem_(problem),
+        pieces_(problem, begin, end),
+        results_(results),
+        grad_texels_(grad_texels) {}
+
   // `partial` is [H + 1, C]: this run's share of the directions' and the token's gradients.
-  Backward(const Problem& problem, int64_t last_face, double* partial)
-      : Base(problem, last_face), partial_(partial), pending_((problem.heads + 1) * channels()) {
-    std::fill_n(partial, pending_.size(), 0.0);
-  }
-
-  void add_face(int64_t face, const float* grad, const float* pooled, const float* stats,
-                float* grad_texels) {
-    const Segment texels = this->texels_of(face);
-    // The token follows the face's last texel, so a face of whole pieces has one more, empty.
-    for (int64_t begin = texels.begin; begin <= texels.end; begin += kPiece) {
-      const int size = std::min<int64_t>(kPiece, texels.end - begin);
-      const float* planes = this->planes_.view(begin, size);
-      float* grad_piece = grad_texels ? grad_texels + begin * channels() : nullptr;
-      if (grad_piece) std::fill_n(grad_piece, size * channels(), 0.f);
-      for (int head = 0; head < problem_.heads; ++head)
-        add_piece(planes, size, head, grad + head * channels(), pooled + head * channels(),
-                  stats + 2 * head, grad_piece);
-      if (++pieces_ % 16 == 0) flush();
+  void run(double* partial) {
+    const int channels = pieces_.channels();
+    std::fill_n(partial, (problem_.heads + 1) * channels, 0.0);
+    while (pieces_.next()) {
+      for (int index = 0; index < problem_.heads; ++index) {
+        const Head<kChannels> head(problem_, pieces_, index);
+        Floats grad_direction[kSlots], grad_token[kSlots];
+        add_tokens(head, load_faces(index), grad_direction, grad_token);
+        add_texels(head, index == 0, grad_direction);
+        for (int c = 0; c < channels; ++c) {
+          partial[index * channels + c] += total(grad_direction[c]);
+          partial[problem_.heads * channels + c] += total(grad_token[c]);
+        }
+      }
     }
-  }
-
-  void flush() {
-    for (size_t i = 0; i < pending_.size(); ++i) partial_[i] += total(pending_[i]);
-    std::fill(pending_.begin(), pending_.end(), Floats{});
   }
 
  private:
-  void add_piece(const float* planes, int size, int head, const float* g, const float* y,
-                 const float* stats, float* grad_piece) {
-    const float* direction = this->direction(head);
-    Floats x[kSlots], grad_direction[kSlots], w{}, s{};
-    for (int c = 0; c < channels(); ++c) grad_direction[c] = Floats{};
-    Ints is_token{};
-    for (int i = 0; i < std::min(size + 1, kPiece); i += kLanes) {
-      const Ints is_texel = lane_numbers() < size - i;
-      is_token = lane_numbers() == size - i;
-      this->load(planes + i, ~Ints{}, x);
-      for (int c = 0; c < channels(); ++c) x[c] = is_texel ? x[c] : simd::splat(problem_.token[c]);
-      w = (is_texel | is_token) ? exp(this->dot(direction, x) - stats[0]) * stats[1] : Floats{};
-      for (int c = 0; c < channels(); ++c) x[c] -= y[c];
-      s = w * this->dot(g, x);
-      for (int c = 0; c < channels(); ++c) grad_direction[c] += s * x[c];
-      if (grad_piece)
-        add_to_texels(grad_piece + i * channels(), std::min(kLanes, size - i), w, g, s, direction);
+  static constexpr int kSlots = Pieces<kChannels>::kSlots;
+
+  static double total(Floats x) {
+    double sum = 0;
+    for (int lane = 0; lane < kLanes; ++lane) sum += x[lane];
+    return sum;
+  }
+
+  // Returns which pieces have the token.
+  simd::Ints load_faces(int head) {
+    const int channels = pieces_.channels();
+    simd::Ints has_token{};
+    for (int i = 0; i < pieces_.count; ++i) {
+      const int64_t slot = pieces_.pieces[i].face * problem_.heads + head;
+      has_token[i] = -pieces_.pieces[i].first;
+      top_[i] = results_.stats[2 * slot], inverse_[i] = results_.stats[2 * slot + 1];
+      for (int c = 0; c < channels; ++c) {
+        y_[c][i] = results_.pooled[slot * channels + c];
+        g_[c][i] = results_.grad[slot * channels + c];
+      }
     }
-    for (int c = 0; c < channels(); ++c) {
-      pending_[head * channels() + c] += grad_direction[c];
-      pending_[problem_.heads * channels() + c] +=
-          is_token ? w * g[c] + s * direction[c] : Floats{};
+    return has_token;
+  }
+
+  void add_tokens(const Head<kChannels>& head, simd::Ints has_token, Floats* grad_direction,
+                  Floats* grad_token) const {
+    const Floats w = exp(head.token_logit - simd::load(top_)) * simd::load(inverse_);
+    Floats s{};
+    for (int c = 0; c < pieces_.channels(); ++c)
+      s += simd::load(g_[c]) * (head.token[c] - simd::load(y_[c]));
+    s *= w;
+    for (int c = 0; c < pieces_.channels(); ++c) {
+      grad_direction[c] = has_token ? s * (head.token[c] - simd::load(y_[c])) : Floats{};
+      grad_token[c] = has_token ? w * simd::load(g_[c]) + s * head.direction[c] : Floats{};
     }
   }
 
-  void add_to_texels(float* __restrict grad_texels, int count, Floats w, const float* g, Floats s,
-                     const float* direction) const {
-    for (int lane = 0; lane < count; ++lane)
-      for (int c = 0; c < channels(); ++c)
-        grad_texels[lane * channels() + c] += w[lane] * g[c] + s[lane] * direction[c];
+  void add_texels(const Head<kChannels>& head, bool first_head, Floats* grad_direction) {
+    const int channels = pieces_.channels(), count = pieces_.vector_count;
+    const auto* vectors = pieces_.vectors.get();
+    for (int v = 0; v < count; ++v)
+      weights_[v] =
+          pieces_.logits(head.direction, vectors[v].padding, vectors[v].x) - top_[vectors[v].piece];
+    simd::for_powers(
+        count, [&](int64_t v) { return weights_[v] * simd::kLog2e; },
+        [&](int64_t v, Floats w) { weights_[v] = w * inverse_[vectors[v].piece]; });
+    for (int v = 0; v < count; ++v) {
+      const auto& vector = pieces_.vectors[v];
+      Floats offset[kSlots], s{};
+      for (int c = 0; c < channels; ++c) {
+        offset[c] = vector.x[c] - y_[c][vector.piece];
+        s += g_[c][vector.piece] * offset[c];
+      }
+      slopes_[v] = s *= weights_[v];
+      for (int c = 0; c < channels; ++c) grad_direction[c] += s * offset[c];
+    }
+    for (int v = 0; grad_texels_ && v < count; ++v) {
+      const auto& vector = pieces_.vectors[v];
+      float* target = grad_texels_ + vector.row * channels;
+      for (int c = 0; c < channels; ++c) {
+        const Floats d = weights_[v] * g_[c][vector.piece] + slopes_[v] * head.direction[c];
+        for (int lane = 0, at = c; lane < vector.count; ++lane, at += channels)
+          target[at] = first_head ? d[lane] : target[at] + d[lane];
+      }
+    }
   }
 
-  double* partial_;
-  std::vector<Floats> pending_;  // float sums of a few pieces, which then go to `partial_`
-  int64_t pieces_ = 0;
+  const Problem problem_;
+  Pieces<kChannels> pieces_;
+  const Results results_;
+  float* grad_texels_;
+  float top_[kLanes] = {}, inverse_[kLanes] = {}, y_[kSlots][kLanes] = {}, g_[kSlots][kLanes] = {};
+  Floats weights_[Pieces<kChannels>::kMostVectors], slopes_[Pieces<kChannels>::kMostVectors];
 };
 
 template <class Body>
@@ -226,9 +253,7 @@ void texture_attention_forward(const Context& context, Rows texels, const int64_
   const Problem problem{texels, offsets, directions, token, rows, heads, channels};
   with_channels(channels, [&](auto known) {
     parallel_for(context, faces, kFacesPerRun, [&](int64_t begin, int64_t end) {
-      Forward<decltype(known)::value> run(problem, end - 1);
-      for (int64_t face = begin; face < end; ++face)
-        run.pool(face, pooled + face * heads * channels, stats + face * heads * 2);
+      Forward<decltype(known)::value>(problem, begin, end, pooled, stats).run();
     });
   });
 }
@@ -242,12 +267,8 @@ void texture_attention_backward(const Context& context, Rows texels, const int64
   with_channels(channels, [&](auto known) {
     parallel_for(context, faces, kFacesPerRun, [&](int64_t begin, int64_t end) {
       double* partial = partials + begin / kFacesPerRun * (heads + 1) * channels;
-      Backward<decltype(known)::value> run(problem, end - 1, partial);
-      for (int64_t face = begin; face < end; ++face) {
-        const int64_t row = face * heads * channels;
-        run.add_face(face, grad + row, pooled + row, stats + face * heads * 2, grad_texels);
-      }
-      run.flush();
+      Backward<decltype(known)::value>(problem, begin, end, {pooled, stats, grad}, grad_texels)
+          .run(partial);
     });
   });
 }

@@ -12,7 +12,8 @@ from meshseg_kernels import dispatch, native, tuning
 SUMS = 3
 _GPU_SLAB, _GPU_STATES, _GPU_TILE, _GPU_CHUNK_UNIT = 64, 16, 8, 32
 
-_CPU_PART_ROWS = 2048
+_CPU_PART_ROWS = 512
+_CPU_TASKS = 8  # many sequences make this many tasks with wider slabs
 
 # Unlike min and max, these do not make torch.compile specialise on which is larger.
 _min = cast(Callable[[int, int], int], torch.sym_min)
@@ -52,17 +53,26 @@ class Plan:
         self.branches, self.channels, self.states = x.A.shape
         self.on_gpu = dispatch.use_gpu_kernels(x.u.device)
         self.groups = _ceil_div(self.states, _GPU_STATES)
-        self.slab = _GPU_SLAB if self.on_gpu else self._cpu_slab()
-        self.slabs = _ceil_div(self.channels, self.slab)
         # Chunks grow with N, so that the states saved for each stay smaller than the input.
-        self.chunk = self._gpu_chunk() if self.on_gpu else _max(16, self.states)
+        self.chunk = self._gpu_chunk() if self.on_gpu else self._cpu_chunk()
         self.chunks = _ceil_div(self.rows, self.chunk)
 
-    def _cpu_slab(self) -> int:
+    @property
+    def slab(self) -> int:
         """Whole cache lines, and enough that each slab's gradient of B and C is no burden."""
-        wanted = _min(64, _max(16, self.channels // 4))
+        if self.on_gpu:
+            return _GPU_SLAB
+        wanted = min(64, max(16, self.channels // 4, self.channels * self.parts // _CPU_TASKS))
         needed = self.states * 4 // self.inputs.u.element_size()
-        return 16 * _ceil_div(_min(_max(wanted, needed), self.channels), 16)
+        return 16 * _ceil_div(min(max(wanted, needed), self.channels), 16)
+
+    @property
+    def slabs(self) -> int:
+        return _ceil_div(self.channels, self.slab)
+
+    def _cpu_chunk(self) -> int:
+        """As many steps as keep their states' history in the first cache."""
+        return _max(_min(32, 128 // self.states), _max(16, self.states))
 
     def _gpu_chunk(self) -> int:
         """The shortest chunk that needs no more than the setting's number of warps."""

@@ -81,7 +81,7 @@ def _fold_norm(pooled: Tensor, affine: Tensor, norm: nn.LayerNorm) -> tuple[Tens
     centred = affine - affine.mean(1, keepdim=True)
     wide = centred.to(torch.promote_types(centred.dtype, torch.float32))
     x = functional.pad(pooled.to(wide.dtype), (0, 1), value=1)
-    variance = ((x @ (wide @ wide.T / wide.shape[1])) * x).sum(1, keepdim=True)
+    variance = (linear(x, wide @ wide.T / wide.shape[1]) * x).sum(1, keepdim=True)
     x = x * (variance.clamp(min=0) + norm.eps).rsqrt()
     return functional.pad(x, (0, 1), value=1), centred * norm.weight
 

@@ -10,7 +10,7 @@ from benchmarks.results_file import Report
 
 CALL_SECONDS, COMMAND_SECONDS, PEER_SECONDS = 25, 60, 5
 MEMORY_SHARE = 0.5
-OUTCLASSED = 3  # times the fastest peer's time
+OUTCLASSED, CHEAP_SECONDS = 3, 0.5  # a peer so many times the fastest's time runs only if cheap
 TOO_SLOW, TOO_LARGE = "too slow", "too large"
 
 

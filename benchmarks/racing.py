@@ -73,7 +73,7 @@ class Race:
         if (own := forecasts[name]) is None:
             return None
         fastest = min(forecast.seconds for forecast in forecasts.values() if forecast)
-        limit = min(limits.PEER_SECONDS, limits.OUTCLASSED * fastest)
+        limit = min(limits.PEER_SECONDS, max(limits.CHEAP_SECONDS, limits.OUTCLASSED * fastest))
         wanted = any(target.peer is not None and target.peer in name for target in self.targets)
         return own.objection(math.inf if wanted else limit, measuring.total_bytes(self.device))
 

@@ -54,10 +54,8 @@ def cold(benchmark, record):
 
 @each_model
 def test_predict_warm(race, record, model, model_file, terrain_file, tiny, device, folder):
-    loaded, source = (
-        meshseg.load(model_file(model), device),
-        terrain_file(3000 if tiny else 300_000),
-    )
+    faces = 3000 if tiny else 300_000
+    loaded, source = meshseg.load(model_file(model), device), terrain_file(faces)
     inside, outside, forward = [], [], loaded.network.forward
 
     def timed_forward(inputs):
@@ -73,7 +71,7 @@ def test_predict_warm(race, record, model, model_file, terrain_file, tiny, devic
         outside.append(seconds - sum(inside))
 
     loaded.network.forward = timed_forward
-    report = race(job, {}, note="300,000 faces")
+    report = race(job, {}, note=f"{faces:,} faces")
     assert inside and set(meshseg.read_mesh(next(folder.glob("*/tile.ply"))).labels) <= {1, 2}
     if device.type == "cpu":  # a GPU's forward returns before its work is done
         record(report | {"outside_seconds": statistics.median(outside[1:])})

@@ -60,6 +60,7 @@ def write_page(results_path: Path = ROOT / RESULTS, folder: Path = ROOT / "docs"
         **results,
         **{section: tables.sizes_table(benchmarks, section) for section in _SECTIONS},
         results=RESULTS,
+        large=" --large" if any("five_million" in name for name in benchmarks) else "",
         limits=limits,
         targets=tables.targets_table(benchmarks),
         misses="\n".join(filter(None, dict.fromkeys(misses))),

@@ -1,4 +1,4 @@
-"""The ragged steps of the networks, against torch's own ways to do them."""
+"""The networks' steps on rows, against torch's own ways to do them."""
 
 import pytest
 import torch
@@ -11,6 +11,7 @@ from meshseg_kernels import (
     RowIndex,
     depthwise_conv,
     gather_rows,
+    linear,
     residual_norm,
     rms_norm,
     segment_broadcast,
@@ -99,3 +100,20 @@ def test_residual_norm(race_on, random, tile):
     x, branch, branch_bias, weight, bias = leaves
     peers = {"torch": lambda: F.layer_norm((x + branch).add_(branch_bias), (WIDTH,), weight, bias)}
     race_on(leaves, 3 * tile.faces, lambda: residual_norm(*leaves), peers)
+
+
+def test_linear(race, tile, backward, device, dtype):
+    """A narrow layer and its ReLU, as in the `small` networks."""
+    inputs, outputs = 64, 128
+    layer = torch.nn.Linear(inputs, outputs, device=device, dtype=dtype)
+    x = random_rows(tile.faces, inputs, device=device, dtype=dtype).requires_grad_()
+    leaves, passes = [x, layer.weight, layer.bias], 3 if backward else 1
+    race(
+        timed_pass(lambda: linear(*leaves, activation="relu"), leaves, backward),
+        {"torch": timed_pass(lambda: F.linear(*leaves).relu_(), leaves, backward)},
+        check=agree,
+        work=Work(
+            bytes=passes * tile.faces * (inputs + outputs) * dtype.itemsize,
+            flops=passes * 2 * tile.faces * inputs * outputs,
+        ),
+    )

@@ -8,9 +8,11 @@
 namespace meshseg {
 
 constexpr int kItemThreads = 256;
+constexpr int kBlocksAtOnce = 2;  // left to itself, ptxas spills registers to fit more
 
 template <int Lanes, class Body>
-__global__ void __launch_bounds__(kItemThreads) items_kernel(int64_t items, Body body) {
+__global__ void __launch_bounds__(kItemThreads, kBlocksAtOnce)
+    items_kernel(int64_t items, Body body) {
   const int64_t item = global_thread() / Lanes;
   if (item < items) body(item, threadIdx.x % Lanes, Lanes);
 }
@@ -66,7 +68,7 @@ struct Team {
 };
 
 template <class Body>
-__global__ void __launch_bounds__(Team::kSize) teams_kernel(Body body) {
+__global__ void __launch_bounds__(Team::kSize, kBlocksAtOnce) teams_kernel(Body body) {
   __shared__ int of_warps[Team::kWarps];
   body(Team{static_cast<int>(threadIdx.x), of_warps}, blockIdx.x);
 }

@@ -36,4 +36,4 @@ def test_a_vertex_that_does_not_exist_is_refused():
 
 def test_opcheck():
     call = (torch.tensor([[0, 1, 2]]), torch.ones(1, 3), 3)
-    torch.library.opcheck(torch.ops.meshseg.edge_neighbours, call, test_utils="test_faketensor")
+    torch.library.opcheck(torch.ops.meshseg.edge_neighbours, call)

@@ -41,7 +41,6 @@ def test_bad_arguments_are_named():
 
 def test_opcheck():
     grid = CellGrid.build(torch.randint(4, (20, 3)))
-    checks = {"test_utils": ("test_schema", "test_faketensor")}
-    torch.library.opcheck(torch.ops.meshseg.block_spans, (grid.keys, 9), **checks)
+    torch.library.opcheck(torch.ops.meshseg.block_spans, (grid.keys, 9))
     call = (torch.randn(20, 2), grid.members, grid.member_spans, False)
-    torch.library.opcheck(torch.ops.meshseg.pool_spans, call, **checks)
+    torch.library.opcheck(torch.ops.meshseg.pool_spans, call)

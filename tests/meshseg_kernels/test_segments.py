@@ -44,6 +44,15 @@ def test_moments_are_numpys(device, channels):
     assert not means[1].any() and not covariances[:2].any()
 
 
+def test_many_segments_and_rows_past_two_to_the_31():
+    values, tail = torch.empty(2**31 + 70_000, 1, dtype=torch.uint8), torch.arange(70_000) % 251
+    values[2**31 :, 0] = tail
+    offsets = 2**31 + torch.arange(70_001)
+    taken, packed = take_segments(values, offsets, torch.arange(70_000).flip(0))
+    assert torch.equal(taken[:, 0], tail.flip(0))
+    torch.testing.assert_close(texel_moments(taken, packed)[0], taken / 255)
+
+
 def test_sums_of_one_huge_segment_do_not_overflow():
     texels = torch.tensor([[255], [0]], dtype=torch.uint8).repeat(100_000, 1)
     assert [x.item() for x in texel_moments(texels, torch.tensor([0, 200_000]))] == [0.5, 0.25]
@@ -58,7 +67,7 @@ def test_bad_arguments_are_named():
 
 def test_opcheck():
     texels, ops = torch.ones(75, 3, dtype=torch.uint8), torch.ops.meshseg
-    one, checks = torch.tensor([1]), {"test_utils": ("test_schema", "test_faketensor")}
-    torch.library.opcheck(ops.group_rows, (one, 3), **checks)
-    torch.library.opcheck(ops.copy_segments, (texels * 0, one, texels, one, one), **checks)
-    torch.library.opcheck(ops.texel_moments, (texels, torch.tensor(OFFSETS)), **checks)
+    one = torch.tensor([1])
+    torch.library.opcheck(ops.group_rows, (one, 3))
+    torch.library.opcheck(ops.copy_segments, (texels * 0, one, texels, one, one))
+    torch.library.opcheck(ops.texel_moments, (texels, torch.tensor(OFFSETS)))

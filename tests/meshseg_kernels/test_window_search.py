@@ -81,7 +81,6 @@ def test_bad_arguments_are_named():
 
 def test_opcheck():
     points, offsets = lattice_points(100, 9), torch.tensor([0, 1])
-    checks = {"test_utils": ("test_schema", "test_faketensor")}
-    torch.library.opcheck(torch.ops.meshseg.split_evenly, (points, 3), **checks)
+    torch.library.opcheck(torch.ops.meshseg.split_evenly, (points, 3))
     call = (points, *bounding_boxes(points), torch.tensor([7]), offsets, 9)
-    torch.library.opcheck(torch.ops.meshseg.grow_windows, call, **checks)
+    torch.library.opcheck(torch.ops.meshseg.grow_windows, call)

@@ -1,0 +1,1 @@
+"""What the compiler makes of each GPU kernel, without a GPU."""

@@ -226,7 +226,8 @@ def _settings(heads: int, channels: int, steps: int) -> dict[str, int]:
     """Tuples stay short, because compile time soars with their length."""
     parts = min(triton.next_power_of_2(triton.cdiv(channels, 4)), TEAM.value)
     at_once = min(triton.next_power_of_2(heads), 4 if parts == 1 else 2)
-    settings = {"H": heads, "C": channels, "HEADS": at_once, "PARTS": parts, "num_warps": 1}
+    settings = {"H": heads, "C": channels, "HEADS": at_once, "PARTS": parts}
+    settings |= {"num_warps": 1, "enable_fp_fusion": True}
     # Wide texels have no room for more steps, and ptxas would spill to stay at 128 registers.
     return settings | ({"STEPS": 4, "maxnreg": 255} if parts > 1 else {"STEPS": steps})
 

@@ -88,6 +88,16 @@ CUDA_KERNELS = {
         ("Z-order: bounds", "reach_kernelId", 8, 0, None),
         ("Z-order: keys", "quantise_kernelImd", 8, 0, None),
     ],
+    "windows/windows.cu": [
+        ("windows: halve", "Halving", 8, 0, None),
+        ("windows: grow", "Growth", 8, 0, None),
+    ],
+    "grids/grids.cu": [("grids: pool", "PoolSpansIdLb0", 8, 0, None)],
+    "segments/segments.cu": [
+        ("segments: copy", "CopySegments", 8, 0, None),
+        ("segments: moments", "MomentsILi3", 8, 0, None),
+    ],
+    "edges/edges.cu": [("edges", "Across", 8, 0, None)],
 }
 
 # In the order in which `launch_triton_kernels` starts them.

@@ -10,6 +10,8 @@ from meshseg_kernels.clustering.op import kmeans
 from meshseg_kernels.depthwise_conv.op import depthwise_conv
 from meshseg_kernels.edges.op import edge_neighbours
 from meshseg_kernels.face_texels.op import face_texels
+from meshseg_kernels.feed_forward.op import feed_forward
+from meshseg_kernels.feed_forward.reference import FeedForwardWeights
 from meshseg_kernels.grids.op import CellGrid, pool_blocks
 from meshseg_kernels.linear.op import linear
 from meshseg_kernels.ordering.op import OctreeLevel, ZOrder, build_octree, z_order, z_order_keys
@@ -26,6 +28,7 @@ from meshseg_kernels.windows.op import bounding_boxes, grow_windows, split_evenl
 
 __all__ = [
     "CellGrid",
+    "FeedForwardWeights",
     "OctreeLevel",
     "RowIndex",
     "WorkList",
@@ -38,6 +41,7 @@ __all__ = [
     "depthwise_conv",
     "edge_neighbours",
     "face_texels",
+    "feed_forward",
     "gather_rows",
     "group_rows",
     "grow_windows",

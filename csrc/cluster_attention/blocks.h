@@ -32,6 +32,15 @@ struct Head {
     });
   }
 
+  // The rows themselves if a product can read them as they are, and otherwise a copy in `room`.
+  Matrix view(int64_t first, int count, Matrix room) const {
+    constexpr int kCrowded = 256;  // rows this many floats apart fall in a few of the cache's sets
+    if (rows.dtype == Dtype::kFloat32 && size % simd::kLanes == 0 && rows.stride % kCrowded)
+      return {rows.row<float>(first) + column, rows.stride};
+    load(first, count, room);
+    return room;
+  }
+
   // Row i is written times scale(i).
   template <class Scale>
   void store(int64_t first, int64_t count, Matrix source, Scale scale) const {

@@ -93,15 +93,15 @@ void forward_tile(Entry tile, Head q, Head k, Head v, Head out, Stats stats, Loo
   std::fill_n(w.total, kQueries, 0.f);
   for (int64_t done = 0; done < tile.key_count; done += kKeys) {
     const int keys = std::min<int64_t>(tile.key_count - done, kKeys);
-    k.load(tile.key_first + done, keys, w.k);
-    multiply_into(w.scores, w.k.left(), w.q_transposed, keys, queries, size, ahead);
+    const Matrix k_rows = k.view(tile.key_first + done, keys, w.k);
+    multiply_into(w.scores, k_rows.left(), w.q_transposed, keys, queries, size, ahead);
     softmax_step(w, keys, queries, score_scale(size) * simd::kLog2e);
     for (int i = 0; done && i < queries; ++i) {
       const float decay = w.decay[i];
       for (int d = 0; d < size; ++d) w.sum.row(i)[d] *= decay;
     }
-    v.load(tile.key_first + done, keys, w.v);
-    multiply_into(w.sum, w.scores.transposed(), w.v, queries, size, keys, ahead, done > 0);
+    const Matrix v_rows = v.view(tile.key_first + done, keys, w.v);
+    multiply_into(w.sum, w.scores.transposed(), v_rows, queries, size, keys, ahead, done > 0);
   }
   for (int i = 0; i < queries; ++i) {
     stats.top[tile.first + i] = w.top[i];
@@ -138,9 +138,9 @@ void load_queries(Workspace& w, int64_t first, int queries, Head q, Head out, He
   transpose(w.q, queries, q.size, w.q_transposed);
   grad.load(first, queries, w.grad);
   transpose(w.grad, queries, q.size, w.grad_transposed);
-  out.load(first, queries, w.sum);
+  const Matrix outputs = out.view(first, queries, w.sum);
   for (int row = 0; row < queries; row += kLanes) {
-    const Matrix a = w.grad.from(row), b = w.sum.from(row);
+    const Matrix a = w.grad.from(row), b = outputs.from(row);
     const auto product = [=](int i, auto at) { return at.load(a.row(i)) * at.load(b.row(i)); };
     simd::store(w.delta + row, simd::row_sums(queries - row, q.size, product));
   }
@@ -161,14 +161,14 @@ void backward_cluster(Entry cluster, Head q, Head k, Head v, Head out, Stats sta
     std::copy_n(stats.inverse_total + first, queries, w.total);
     for (int64_t done = 0; done < cluster.key_count; done += kKeys) {
       const int keys = std::min<int64_t>(cluster.key_count - done, kKeys);
-      k.load(cluster.key_first + done, keys, w.k);
-      multiply_into(w.scores, w.k.left(), w.q_transposed, keys, queries, size, ahead);
-      v.load(cluster.key_first + done, keys, w.v);
-      multiply_into(w.d_scores, w.v.left(), w.grad_transposed, keys, queries, size, ahead);
+      const Matrix k_rows = k.view(cluster.key_first + done, keys, w.k);
+      multiply_into(w.scores, k_rows.left(), w.q_transposed, keys, queries, size, ahead);
+      const Matrix v_rows = v.view(cluster.key_first + done, keys, w.v);
+      multiply_into(w.d_scores, v_rows.left(), w.grad_transposed, keys, queries, size, ahead);
       softmax_backward(w, keys, queries, scale * simd::kLog2e);
       multiply_into(w.dv.from(done), w.scores.left(), w.grad, keys, size, queries, ahead, row > 0);
       multiply_into(w.dk.from(done), w.d_scores.left(), w.q, keys, size, queries, ahead, row > 0);
-      multiply_into(w.sum, w.d_scores.transposed(), w.k, queries, size, keys, ahead, done > 0);
+      multiply_into(w.sum, w.d_scores.transposed(), k_rows, queries, size, keys, ahead, done > 0);
     }
     d.q.store(first, queries, w.sum, [=](int64_t) { return scale; });
   }

@@ -56,21 +56,29 @@ def linear(
         and dispatch.use_gpu_kernels(x.device)
     ):
         return epilogue.linear_relu(*map(dispatch.autocast, (x, weight, bias)))
-    if plain or not _suits_kernel(x, weight, bias, residual):
+    if plain or not suits_kernel(x, weight, bias, residual) or _is_short(x):
         return reference.linear(x, weight, bias, activation, residual)
     code = ACTIVATIONS.index(activation)
     return _forward(x, weight, bias, residual, code, code == _GELU and torch.is_grad_enabled())[0]
 
 
-def _suits_kernel(x: Tensor, weight: Tensor, *others: Tensor | None) -> bool:
+def suits_kernel(x: Tensor, weight: Tensor, *others: Tensor | None) -> bool:
     return (
         _HAS_WIDE_VECTORS
         and not dispatch.use_gpu_kernels(x.device)
         and not torch.is_autocast_enabled("cpu")
         and 0 < weight.numel() <= MAX_WEIGHTS
         and {t.dtype for t in (x, weight, *others) if t is not None} == {torch.float32}
-        and (torch.compiler.is_compiling() or x.shape[0] >= MIN_ROWS)
     )
+
+
+def _is_short(x: Tensor) -> bool:
+    return not torch.compiler.is_compiling() and x.shape[0] < MIN_ROWS
+
+
+def rows_per_sum(rows: int) -> int:
+    """The runs over which the weights' gradients are summed first."""
+    return _ROWS_PER_SUM * (1 + rows // (_ROWS_PER_SUM * _MOST_SUMS))
 
 
 def _launch(name: str, x: Tensor, weight: Tensor, *more: native.Argument) -> None:
@@ -112,7 +120,7 @@ def _backward(
 ) -> tuple[Tensor, Tensor]:
     """The gradient of x, and those of the weight and the bias end to end."""
     grad_x = x.new_empty(x.shape if for_x else 0)
-    run = _ROWS_PER_SUM * (1 + x.shape[0] // (_ROWS_PER_SUM * _MOST_SUMS))
+    run = rows_per_sum(x.shape[0])
     sums = x.new_empty(-(-x.shape[0] // run), weight.numel() + weight.shape[0])
     wanted = grad_x if for_x else None
     _launch(

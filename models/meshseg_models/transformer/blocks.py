@@ -4,7 +4,13 @@ from functools import partial
 
 from torch import Tensor, nn
 
-from meshseg_kernels import cluster_attention, cluster_self_attention, linear, residual_norm
+from meshseg_kernels import (
+    FeedForwardWeights,
+    cluster_attention,
+    cluster_self_attention,
+    feed_forward,
+    linear,
+)
 from meshseg_kernels.row_blocks import map_rows
 from meshseg_kernels.rows.update import update_rows_
 from meshseg_models.layers import Linear
@@ -32,14 +38,11 @@ class TransformerBlock(nn.Module):
         return map_rows(self._update, x, self._attend(x, clusters, context))
 
     def _update(self, x: Tensor, attended: Tensor) -> Tensor:
-        x = self._add_and_norm(x, attended, self.output, self.attention_norm)
-        return self._add_and_norm(x, self.expand(x, "relu"), self.contract, self.mlp_norm)
-
-    def _add_and_norm(self, x: Tensor, y: Tensor, layer: Linear, norm: nn.LayerNorm) -> Tensor:
-        """norm(x + dropout(layer(y)))."""
-        branch = linear(y, layer.weight)
+        # In the order of FeedForwardWeights.
+        layers = self.output, self.attention_norm, self.expand, self.contract, self.mlp_norm
+        weights = FeedForwardWeights(*[p for layer in layers for p in (layer.weight, layer.bias)])
         dropout = self.dropout if self.training else 0.0
-        return residual_norm(x, branch, layer.bias, norm.weight, norm.bias, dropout=dropout)
+        return feed_forward(x, attended, weights, dropout=dropout)
 
     def _attend(self, x: Tensor, clusters: Clusters, context: Tensor | None) -> Tensor:
         offsets, kv_offsets, work_list = clusters

@@ -1,0 +1,1 @@
+"""All of a post-norm transformer block that comes after its attention."""

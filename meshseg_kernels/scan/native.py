@@ -71,8 +71,8 @@ class Plan:
         return _ceil_div(self.channels, self.slab)
 
     def _cpu_chunk(self) -> int:
-        """As many steps as keep their states' history in the first cache."""
-        return _max(_min(32, 128 // self.states), _max(16, self.states))
+        """Few states leave room in the first cache for the history of more steps."""
+        return 32 if self.states <= 4 else _max(16, self.states)
 
     def _gpu_chunk(self) -> int:
         """The shortest chunk that needs no more than the setting's number of warps."""

@@ -8,6 +8,7 @@ from torch import Tensor
 
 Result = TypeVar("Result")
 _PLAIN = frozenset([Tensor, torch.nn.Parameter, int, float, bool, type(None)])
+_BATCHED_GRADIENTS = torch._C._dispatch_key_parse("VmapMode")  # autograd's own, older vmap
 
 
 class Operator(Generic[Result]):
@@ -62,6 +63,7 @@ def _is_watched() -> bool:
         torch._C._len_torch_dispatch_stack()
         or torch._C._len_torch_function_stack()
         or torch._C._are_functorch_transforms_active()
+        or torch._C._dispatch_tls_is_dispatch_key_included(_BATCHED_GRADIENTS)
         or torch._C._is_tracing()
         or torch.autograd._profiler_enabled()
     )

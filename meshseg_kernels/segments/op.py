@@ -55,6 +55,7 @@ def _copy_segments(
     )
     row_bytes = source.shape[1] * source.element_size()
     native.call("copy_segments", target.device, *sides, lengths, len(lengths), row_bytes)
+    torch.autograd.graph.increment_version(target)  # a direct call skips the dispatcher's own
 
 
 def copy_segments(

@@ -31,7 +31,29 @@ _UNDO_ORIENTATION = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_270,
 }
-_pillow_limit_lock = threading.Lock()
+
+
+class _LiftedLimit:
+    """Pillow's size limit is global, so the first thread in lifts it and the last restores it."""
+
+    def __init__(self) -> None:
+        self._lock, self._users, self._limit = threading.Lock(), 0, Image.MAX_IMAGE_PIXELS
+
+    def __enter__(self) -> None:
+        with self._lock:
+            Image.init()
+            if not self._users:
+                self._limit, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
+            self._users += 1
+
+    def __exit__(self, *error: object) -> None:
+        with self._lock:
+            self._users -= 1
+            if not self._users:
+                Image.MAX_IMAGE_PIXELS = self._limit
+
+
+_without_pillows_limit = _LiftedLimit()
 
 
 def image_size(file: BinaryIO, name: str) -> tuple[int, int]:
@@ -81,10 +103,8 @@ def _opened(file: BinaryIO, name: str) -> Iterator[Image.Image]:
     for signature, cause in _REFUSED.items():
         if start.startswith(signature):
             raise InputError(f"{name}: {cause}")
-    with _pillow_limit_lock:
-        pillow_limit, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
+    with _without_pillows_limit:
         try:
-            Image.init()
             image = Image.open(file, formats=_FORMATS)
             if max(image.size) > MAX_ATLAS_SIDE:
                 raise InputError(
@@ -98,8 +118,6 @@ def _opened(file: BinaryIO, name: str) -> Iterator[Image.Image]:
             raise InputError(f"{name}: cut short, or not a JPEG, PNG or TIFF image") from error
         except (OSError, ValueError, SyntaxError, EOFError, struct.error) as error:
             raise _damaged(name, error) from error
-        finally:
-            Image.MAX_IMAGE_PIXELS = pillow_limit
 
 
 def _as_stored(image: Image.Image, channels: int) -> Image.Image:

@@ -1,12 +1,15 @@
 import io
 import struct
+import threading
 import zlib
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 from PIL import Image
 
 from meshseg.errors import InputError
+from meshseg.mesh import images
 from meshseg.mesh.atlas import Atlas
 from tests.support.mesh_files import quadrants
 
@@ -105,6 +108,22 @@ def test_a_16k_jpeg_decodes_and_leaves_pillows_limit_alone():
     limit = Image.MAX_IMAGE_PIXELS
     pixels = Atlas("a", encoded(Image.new("L", (16384, 16384), 77), "JPEG")).decode()
     assert pixels.shape == (16384, 16384, 3) and pixels[-1, -1].tolist() == [77] * 3
+    assert limit == Image.MAX_IMAGE_PIXELS
+
+
+def test_two_pngs_decode_at_once_and_leave_pillows_limit_alone(monkeypatch):
+    limit, meeting = Image.MAX_IMAGE_PIXELS, threading.Barrier(2, timeout=30)
+    image_pixels = images.image_pixels
+
+    def once_both_are_open(*arguments):
+        meeting.wait()
+        return image_pixels(*arguments)
+
+    monkeypatch.setattr(images, "image_pixels", once_both_are_open)
+    atlas = Atlas("a", encoded(Image.fromarray(WIDE), "PNG"))
+    with ThreadPoolExecutor(2) as threads:
+        for pixels in threads.map(atlas.decode, [3, 3]):
+            np.testing.assert_array_equal(pixels, WIDE)
     assert limit == Image.MAX_IMAGE_PIXELS
 
 

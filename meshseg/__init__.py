@@ -56,7 +56,8 @@ def __getattr__(name: str) -> Any:
     if name not in _MODULES:
         raise AttributeError(f"module 'meshseg' has no attribute {name!r}")
     collecting = gc.isenabled()
-    gc.disable()  # importing torch makes many objects and no garbage, so searching is time lost
+    if collecting:  # otherwise another thread may have paused it, and is about to start it again
+        gc.disable()  # importing torch makes many objects and no garbage, so searching is time lost
     try:
         return getattr(importlib.import_module(f"meshseg.{_MODULES[name]}"), name)
     finally:

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
-from town_faces import CLASS_COUNT, DEVICE, FEATURES, Faces, town_faces
+from town_faces import CLASS_COUNT, FEATURES, Faces
+from training_loop import train_and_score
 
 import meshseg_kernels as ops
 
@@ -57,20 +57,6 @@ class ScanAndAttend(nn.Module):
         return self.head(x)
 
 
-def main(steps: int = 90, device: str = DEVICE) -> float:
-    torch.manual_seed(0)
-    *training, (unseen, truth) = (prepare(town_faces(seed, device)) for seed in range(4))
-    network = ScanAndAttend().to(device)
-    optimizer = torch.optim.AdamW(network.parameters(), lr=1e-2)
-    for step in range(steps):
-        inputs, labels = training[step % len(training)]
-        loss = functional.cross_entropy(network(inputs), labels)
-        optimizer.zero_grad()
-        loss.backward()
-        optimizer.step()
-    with torch.no_grad():
-        return (network.eval()(unseen).argmax(1) == truth).float().mean().item()
-
-
 if __name__ == "__main__":
-    print(f"Accuracy on an unseen town: {main():.1%}")
+    torch.manual_seed(0)
+    train_and_score(ScanAndAttend(), prepare, learning_rate=1e-2)

@@ -9,7 +9,6 @@ from torch.nn import functional
 from meshseg.town import CLASSES, generate_town
 
 FEATURES, CLASS_COUNT = 4, len(CLASSES)
-DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
 
 class Faces(NamedTuple):

@@ -2,8 +2,8 @@
 
 import torch
 from torch import Tensor
-from torch.nn import functional
-from town_faces import CLASS_COUNT, DEVICE, FEATURES, Faces, town_faces
+from town_faces import CLASS_COUNT, FEATURES, Faces
+from training_loop import train_and_score
 
 from meshseg_kernels import face_texels, z_order
 from meshseg_models import MambaInputs, MambaMeshSegNet, MambaSettings
@@ -25,22 +25,8 @@ def prepare(faces: Faces) -> tuple[MambaInputs, Tensor]:
     return inputs, faces.labels[order]
 
 
-def main(steps: int = 90, device: str = DEVICE) -> float:
-    torch.manual_seed(0)
-    *training, (unseen, truth) = (prepare(town_faces(seed, device)) for seed in range(4))
-    network = MambaMeshSegNet(SETTINGS, features=FEATURES, channels=3, classes=CLASS_COUNT)
-    network.to(device)
-    optimizer = torch.optim.AdamW(network.parameters(), lr=1e-2)
-    for step in range(steps):
-        network.set_progress(step / steps)  # each block settles on a stride before the end
-        inputs, labels = training[step % len(training)]
-        loss = functional.cross_entropy(network(inputs), labels)
-        optimizer.zero_grad()
-        loss.backward()
-        optimizer.step()
-    with torch.no_grad():
-        return (network.eval()(unseen).argmax(1) == truth).float().mean().item()
-
-
 if __name__ == "__main__":
-    print(f"Accuracy on an unseen town: {main():.1%}")
+    torch.manual_seed(0)
+    network = MambaMeshSegNet(SETTINGS, features=FEATURES, channels=3, classes=CLASS_COUNT)
+    # Told how far training is, each block settles on a stride before the end.
+    train_and_score(network, prepare, learning_rate=1e-2, on_progress=network.set_progress)

@@ -3,7 +3,8 @@
 import torch
 from torch import Tensor
 from torch.nn import functional
-from town_faces import CLASS_COUNT, DEVICE, FEATURES, Faces, town_faces
+from town_faces import CLASS_COUNT, FEATURES, Faces
+from training_loop import train_and_score
 
 from meshseg_kernels import face_texels, kmeans
 from meshseg_models import TextureTransformer, TransformerInputs, TransformerSettings
@@ -24,22 +25,8 @@ def prepare(faces: Faces) -> tuple[TransformerInputs, Tensor]:
     return inputs, faces.labels[order]
 
 
-def main(steps: int = 90, device: str = DEVICE) -> float:
+if __name__ == "__main__":
     torch.manual_seed(0)
-    *training, (unseen, truth) = (prepare(town_faces(seed, device)) for seed in range(4))
     settings = TransformerSettings(width=32, depth=2, branch_width=16, dropout=0.0)
     network = TextureTransformer(settings, features=FEATURES, channels=3, classes=CLASS_COUNT)
-    network.to(device)
-    optimizer = torch.optim.AdamW(network.parameters(), lr=5e-3)
-    for step in range(steps):
-        inputs, labels = training[step % len(training)]
-        loss = functional.cross_entropy(network(inputs), labels)
-        optimizer.zero_grad()
-        loss.backward()
-        optimizer.step()
-    with torch.no_grad():
-        return (network.eval()(unseen).argmax(1) == truth).float().mean().item()
-
-
-if __name__ == "__main__":
-    print(f"Accuracy on an unseen town: {main():.1%}")
+    train_and_score(network, prepare, learning_rate=5e-3)

@@ -155,7 +155,8 @@ class Model(nn.Module):
         self.eval()
         tile, size = tile.to(self._preparing_device), self.settings.inputs.window_faces or len(tile)
         blended = tile.positions.new_zeros(len(tile), len(self.classes))
-        for faces, weights in covering_windows(tile, size, self._at_once(tile, size, memory)):
+        overlap, at_once = self.settings.inputs.overlap, self._at_once(tile, size, memory)
+        for faces, weights in covering_windows(tile, size, overlap, at_once):
             batch = self.batch(cut_windows(tile, faces))
             with torch.autocast("cuda", torch.bfloat16, enabled=self.device.type == "cuda"):
                 logits = self(batch).to(blended.device)

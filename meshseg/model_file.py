@@ -1,7 +1,6 @@
 """The model file: weights in safetensors, and everything else as JSON in its header."""
 
 import json
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -13,22 +12,15 @@ from meshseg.digest import digest_of, digest_of_arrays
 from meshseg.distributed import choose_device
 from meshseg.errors import InputError
 from meshseg.mesh.classes import ClassTable
+from meshseg.migrations import check_format, from_stored, to_stored
 from meshseg.model import Model
-from meshseg.settings import Settings, overridden
 
 FILE_NAME = "model.safetensors"
-FORMAT_VERSION = 1
-
-
-def check_format(path: Path, version: int) -> None:
-    if version > FORMAT_VERSION:
-        raise InputError(f"{path}: has format {version}, from a newer meshseg; upgrade to open it")
 
 
 def _description(model: Model) -> dict[str, Any]:
     return {
-        "format_version": FORMAT_VERSION,
-        "settings": asdict(model.settings),
+        **to_stored(model.settings),
         "classes": model.classes.to_list(),
         "face_length": model.face_length,
     }
@@ -60,7 +52,7 @@ def load(path: str | Path, device: str | torch.device | None = None) -> Model:
         tensors = safetensors.torch.load_file(path)
         with torch.random.fork_rng(devices=[]):  # the caller's random numbers stay as they were
             model = Model(
-                overridden(Settings(), description["settings"]),
+                from_stored(description["settings"]),
                 ClassTable.from_list(description["classes"]),
                 description["face_length"],
                 len(tensors["feature_mean"]),

@@ -29,7 +29,13 @@ _SMALL: Changes = {
 
 _BASE: Changes = {
     "inputs": {"window_faces": 2048, "faces_per_cluster": 128, "max_texels": 64},
-    "recipe": {"epochs": 200, "min_steps": 3000, "batch_windows": 16, "learning_rate": 1e-3},
+    "recipe": {
+        "epochs": 200,
+        "min_steps": 3000,
+        "learning_rate": 1e-3,
+        "weight_decay": 0.05,
+        "averaged_share": 0.1,
+    },
     "transformer": {"width": 128, "depth": 6, "branch_width": 64, "dropout": 0.1},
     "mamba": {"widths": (128, 128, 64), "state": 16, "expansion": 2, "texture_width": 64},
 }
@@ -38,9 +44,12 @@ _EITHER_PAPER: Changes = {
     "inputs": {
         "features": "paper",
         "whole_objects": False,
+        "object_parts": False,
+        "color_spread": False,
         "texel_gradient": False,
         "max_texels": 128,
         "window_faces": None,
+        "overlap": 1.5,
         "clusters": 300,
         "cell_length": None,
     },
@@ -58,6 +67,9 @@ _EITHER_PAPER: Changes = {
         "label_smoothing": 0.0,
         "average_weights": False,
         "validations": 200,
+        "unvalidated_steps": 0,
+        "averaged_share": 0.1,
+        "weight_decay": 0.05,
     },
 }
 
@@ -89,10 +101,18 @@ _PAPERS: dict[ModelName, Changes] = {
 }
 
 
-def preset_settings(model: ModelName = "transformer", preset: PresetName = "small") -> Settings:
+def preset_settings(model: ModelName = Settings.model, preset: PresetName = "small") -> Settings:
     """The settings of `preset`. The networks' own defaults are their papers'."""
     layers = {"small": [_SMALL], "base": [_SMALL, _BASE], "paper": [_EITHER_PAPER, _PAPERS[model]]}
     settings = Settings(model=model, preset=preset)
     for changes in layers[preset]:
         settings = overridden(settings, changes)
     return settings
+
+
+def implied_model(changes: Changes) -> ModelName:
+    """The network for settings that name none."""
+    clusters = {"clusters", "faces_per_cluster"} & changes.get("inputs", {}).keys()
+    if clusters or "transformer" in changes or changes.get("preset") == "paper":
+        return "transformer"
+    return Settings.model

@@ -42,12 +42,18 @@ class InputSettings:
     """4 reads the atlas's fourth channel as a measurement, such as infrared."""
     texel_gradient: bool = True
     """Give each texel its local contrast as one more channel."""
+    color_spread: bool = True
+    """Add to the `local` features how colour varies around a face, and with height."""
     whole_objects: bool | None = None
     """One window a mesh, with distances along it. By default, for small meshes with no up."""
+    object_parts: bool = True
+    """With `whole_objects`, also describe the limb that a face is on, and its place along it."""
     max_texels: int = 32
     """A face with more texels keeps an even spread of this many."""
-    window_faces: int | None = 512
+    window_faces: int | None = 256
     """Faces that the network sees together. null takes whole training tiles."""
+    overlap: float = 1.2
+    """Windows that a face is predicted in, on average, when a tile needs more than one."""
     faces_per_cluster: int = 64
     """Mean size of the transformer's clusters."""
     clusters: int | None = None
@@ -67,6 +73,7 @@ class InputSettings:
         )
         if not self.shape and not (self.appearance and self.features == "local"):
             raise InputError("inputs.shape can be off only with texture and `local` features")
+        _require_within(1, 16, overlap=self.overlap)
         _require_within(1, 65_536, clusters=self.clusters or 1)
         if self.window_faces is not None:
             _require_within(16, math.inf, window_faces=self.window_faces)
@@ -86,10 +93,10 @@ class AugmentationSettings:
     """Standard deviation of the noise on vertices, in the mesh's units."""
     color_jitter: float = 0.05
     """Strength of changes to brightness, contrast and tint."""
-    texture_dropout: float = 0.05
+    texture_dropout: float = 0.01
     """Share of windows shown without texture, so that bare faces are labelled from geometry."""
     feature_noise: float | None = None
-    """Hides and shifts features over whole windows. By default 0.5 up to 16 tiles, less beyond."""
+    """Hides and shifts features over whole windows. By default it falls as tiles get more."""
 
     def __post_init__(self) -> None:
         _require_within(0, 180, tilt=self.tilt)
@@ -107,7 +114,7 @@ class RecipeSettings:
     """Passes over the training faces, when neither --steps nor --minutes is given."""
     min_steps: int = 500
     """Steps taken however few the epochs come to."""
-    batch_windows: int = 8
+    batch_windows: int = 16
     """Windows a step, in each process."""
     learning_rate: float = 3e-3
     """At its peak."""
@@ -119,7 +126,7 @@ class RecipeSettings:
     """Share of training after which the cosine decay has ended."""
     milestones: tuple[float, ...] = ()
     """Shares of training at which the learning rate falls tenfold."""
-    weight_decay: float = 0.05
+    weight_decay: float = 0.2
     """Decoupled, on weight matrices only."""
     gradient_clip: float | None = 1.0
     """Largest norm of the gradient."""
@@ -131,12 +138,16 @@ class RecipeSettings:
     """Share of each target spread over all classes."""
     average_weights: bool = True
     """Validate and save a moving average of the weights."""
+    averaged_share: float = 0.4
+    """About how far back that average reaches, as a share of the steps so far."""
     select_by: Literal[
         "area.miou", "area.oa", "area.mf1", "faces.miou", "faces.oa", "faces.mf1"
     ] = "area.miou"
     """The validation score that picks the model to keep."""
     validations: int = 20
-    """Number of validations, evenly spaced; each also saves a checkpoint."""
+    """Evenly spaced times at which to validate and to save a checkpoint."""
+    unvalidated_steps: int = 3000
+    """Validation starts at this step or half way, if sooner: an earlier best would be luck."""
 
     def __post_init__(self) -> None:
         require_positive(
@@ -147,13 +158,20 @@ class RecipeSettings:
             gradient_clip=self.gradient_clip,
             validations=self.validations,
         )
-        _require_within(0, 1, warm_up=self.warm_up, label_smoothing=self.label_smoothing)
+        _require_within(
+            0,
+            1,
+            warm_up=self.warm_up,
+            label_smoothing=self.label_smoothing,
+            averaged_share=self.averaged_share,
+        )
         _require_within(
             0,
             math.inf,
             final_learning_rate=self.final_learning_rate,
             weight_decay=self.weight_decay,
             focal_gamma=self.focal_gamma,
+            unvalidated_steps=self.unvalidated_steps,
         )
 
 
@@ -161,8 +179,8 @@ class RecipeSettings:
 class Settings:
     """A whole run."""
 
-    model: ModelName = "transformer"
-    """The network."""
+    model: ModelName = "mamba"
+    """The network. If it is not given, the transformer's own settings or `paper` choose that."""
     preset: PresetName = "small"
     """Defaults for all other settings: `small` for a laptop, `base` for a GPU, or the `paper`'s."""
     steps: int | None = None

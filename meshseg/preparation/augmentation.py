@@ -30,7 +30,12 @@ def augment(windows: Windows, settings: Settings, seeds: Sequence[int]) -> Windo
         channels, strength = settings.inputs.channels, changes.color_jitter
         maps = np.stack([_color_map(width, channels, strength, random) for random in randoms])
         windows = _recolored(windows, maps * textured[:, None, None])
-    if textured.all() or windows.barycentric is not None:  # samples stay, and are now black
+    if textured.all():
+        return windows
+    if (spread := windows.color_spread) is not None:
+        shown = windows.per_face(spread.new_tensor(textured))
+        windows = windows._replace(color_spread=spread * shown[:, None])
+    if windows.barycentric is not None:  # samples stay, and are now black
         return windows
     return _with_texels_only_in(windows, textured)
 

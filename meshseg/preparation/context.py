@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from meshseg.preparation.chunks import chunks
+from meshseg.preparation.color_spread import color_spread
 from meshseg.preparation.geometry import OFF_GRID
 from meshseg.preparation.surface import Surface, dot
 from meshseg_kernels import CellGrid, pool_blocks, texel_moments
@@ -56,28 +57,49 @@ def _with_deviation(means: Tensor, variance: Tensor, present: Tensor) -> Tensor:
     return torch.column_stack([means, variance.clamp(min=0).sqrt(), present.to(means.dtype)])
 
 
+class Surroundings(NamedTuple):
+    """All float16."""
+
+    shape_context: Tensor  # [F,G]
+    color_context: Tensor | None  # [F, 1 + scales, C+2]
+    color_spread: Tensor | None  # [F,S]
+
+
 def surroundings(
     facets: Facets,
     colors: Tensor | None,
+    terms: Tensor | None,
     *,
     length: float,
     upright: bool,
-) -> tuple[Tensor, Tensor | None]:
-    """(shape [F,G], colours [F, 1 + scales, C+2]) in float16. `colors` is from `own_colors`."""
+    relief: bool,
+) -> Surroundings:
+    """`colors` is from `own_colors` and `terms` from `spread_terms`.
+
+    With `relief`, which needs `upright`, the spread of colour includes its change with height.
+    """
     shape_terms = _shape_terms(facets, length)
-    shapes, heights, palettes = [], [], [] if colors is None else [colors]
+    shapes, heights, spreads, palettes = [], [], [], [] if colors is None else [colors]
     for cell_length in CELL_LENGTHS:
         side = cell_length * length
         cells = (facets.centroids / side).add_(OFF_GRID).clamp_(max=LAST_CELL).int()
         grid = CellGrid.build(cells)
         blocks = pool_blocks(shape_terms, grid)
-        shapes.append(_shape_statistics(blocks, grid, facets, side, upright))
+        blocks[:, 1:] /= blocks[:, :1]
+        deviation = (blocks[:, 7] - blocks[:, 3].square()).clamp(min=0).sqrt()  # of height
+        shapes.append(_shape_statistics(blocks, deviation if upright else None, grid, facets, side))
+        if terms is not None:
+            spreads.append(color_spread(terms, grid, deviation / length if relief else None))
         if colors is not None:
             palettes.append(_color_statistics(grid, colors))
         if upright:
             heights.append(_height_gaps(CellGrid.build(cells[:, :2]), facets, length))
     del shape_terms, blocks
-    return torch.cat(shapes + heights, dim=1), torch.stack(palettes, dim=1) if palettes else None
+    return Surroundings(
+        torch.cat(shapes + heights, dim=1),
+        torch.stack(palettes, dim=1) if palettes else None,
+        torch.cat(spreads, dim=1) if spreads else None,
+    )
 
 
 def _shape_terms(facets: Facets, length: float) -> Tensor:
@@ -92,17 +114,15 @@ def _shape_terms(facets: Facets, length: float) -> Tensor:
 
 
 def _shape_statistics(
-    blocks: Tensor, grid: CellGrid, facets: Facets, side: float, upright: bool
+    blocks: Tensor, relief: Tensor | None, grid: CellGrid, facets: Facets, side: float
 ) -> Tensor:
     """How each face lies in its block, and how rough and crowded the block is."""
-    areas = blocks[:, 0].clone()
-    blocks /= areas[:, None]
+    areas, upright = blocks[:, 0], relief is not None
     centres, normals = blocks[:, 1:4].contiguous(), blocks[:, 4:7].float()
     of_cells = centres.new_empty(len(blocks), 7 if upright else 4, dtype=torch.float16)
     of_cells[:, 0], of_cells[:, 1] = (areas / (9 * side**2)).log1p(), dot(normals, normals).sqrt()
-    if upright:
-        of_cells[:, 5] = (blocks[:, 7] - blocks[:, 3].square()).clamp(min=0).sqrt() / side
-        of_cells[:, 6] = blocks[:, 8]
+    if relief is not None:
+        of_cells[:, 5], of_cells[:, 6] = relief / side, blocks[:, 8]
 
     statistics = of_cells.index_select(0, grid.cell_of)
     for rows in chunks(statistics):

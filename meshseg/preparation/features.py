@@ -32,6 +32,8 @@ def local_face_features(
     if windows.color_context is not None:
         context = _faces_innermost(windows.color_context)
         blocks.append(_side_by_side(_color_features(context, settings.channels)))
+    if windows.color_spread is not None:
+        blocks.append(windows.color_spread.float())
     return torch.cat([*blocks, *(columns.contiguous() for columns in more)], dim=1)
 
 

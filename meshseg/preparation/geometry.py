@@ -91,6 +91,5 @@ def _hashes(points: Tensor) -> Tensor:
         hashes ^= (hashes >> 32) & (2**32 - 1)
         hashes *= (mixer + 2**63) % 2**64 - 2**63
         hashes ^= (hashes >> 29) & (2**35 - 1)
-    return hashes ^ -(
-        2**63
-    )  # in the order of unsigned numbers, which saved models rely on for ties
+    # In the order of unsigned numbers, which saved models rely on for ties.
+    return hashes ^ -(2**63)

@@ -14,6 +14,7 @@ from meshseg.mesh.mesh import Mesh
 from meshseg.mesh.tensors import tensor_of
 from meshseg.mesh.texels import Texels, mesh_texels
 from meshseg.preparation import context
+from meshseg.preparation.color_spread import spread_terms
 from meshseg.preparation.geodesic import geodesic_profile
 from meshseg.preparation.geometry import Geometry, canonical_geometry, scale_of
 from meshseg.preparation.surface import Surface
@@ -33,7 +34,10 @@ class TileSettings:
     unit_area: bool
     up: str
     context: bool
+    shape: bool
     geodesic: bool
+    object_parts: bool
+    color_spread: bool
     appearance: bool
     channels: int
     texel_gradient: bool
@@ -49,7 +53,10 @@ class TileSettings:
             bool(settings.unit_area),
             settings.up,
             inputs.features == "local",
+            inputs.shape,
             bool(inputs.whole_objects),
+            inputs.object_parts,
+            inputs.color_spread,
             inputs.appearance,
             inputs.channels,
             inputs.texel_gradient,
@@ -73,6 +80,7 @@ class Tile:
     barycentric: Tensor | None = None  # float32 [N,3]: where each sample lies
     shape_context: Tensor | None = None  # float16 [F,G]
     color_context: Tensor | None = None  # float16 [F, 1 + scales, C+2]
+    color_spread: Tensor | None = None  # float16 [F,S]
     labels: Tensor | None = None  # int64 [F], the user's ids
     areas: Tensor | None = None  # float32 [F], beside labels
 
@@ -116,14 +124,7 @@ def prepare_tile(
 
     facets = context.Facets.of(vertices, faces)
     if settings.context:
-        colors = context.own_colors(*texels) if settings.appearance else None
-        shapes, arrays["color_context"] = context.surroundings(
-            facets, colors, length=length, upright=upright
-        )
-        if settings.geodesic:
-            profile = geodesic_profile(vertices.cpu(), faces.cpu())
-            shapes = torch.cat([shapes, profile.to(device)], dim=1)
-        arrays["shape_context"] = shapes
+        arrays |= _surroundings(geometry, facets, texels, settings)._asdict()
     if labelled:
         assert mesh.labels is not None
         arrays["labels"] = tensor_of(mesh.labels, device, np.int64)[order]
@@ -133,6 +134,25 @@ def prepare_tile(
     if upright:
         positions[2] *= _UPRIGHT_METRIC
     return Tile(vertices, faces, order, positions, *bounding_boxes(positions), *texels, **arrays)
+
+
+def _surroundings(
+    geometry: Geometry, facets: context.Facets, texels: Texels, settings: TileSettings
+) -> context.Surroundings:
+    length, upright = settings.face_length, settings.up != "none"
+    colors = context.own_colors(*texels) if settings.appearance else None
+    terms = None
+    if colors is not None and settings.color_spread:
+        terms = spread_terms(colors, settings.channels, (facets.centroids[:, 2] / length).float())
+    found = context.surroundings(
+        facets, colors, terms, length=length, upright=upright, relief=upright and settings.shape
+    )
+    if not settings.geodesic:
+        return found
+    vertices, faces = geometry.vertices.cpu(), geometry.faces.cpu()
+    profile = geodesic_profile(vertices, faces, parts=settings.object_parts)
+    shapes = torch.cat([found.shape_context, profile.to(facets.areas.device)], dim=1)
+    return found._replace(shape_context=shapes)
 
 
 def _texels(

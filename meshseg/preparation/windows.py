@@ -15,7 +15,6 @@ from meshseg.preparation.tile import Tile
 from meshseg_kernels import grow_windows, split_evenly, take_segments
 from meshseg_kernels.ragged import segment_ids
 
-OVERLAP = 1.5  # windows that a face is in, on average, when a tile needs more than one
 _EDGE_WEIGHT = 0.05
 
 
@@ -29,6 +28,7 @@ class Windows(NamedTuple):
     barycentric: Tensor | None
     shape_context: Tensor | None
     color_context: Tensor | None
+    color_spread: Tensor | None
     vertex_offsets: Tensor  # [W+1]
     face_offsets: Tensor  # [W+1]
     sizes: tuple[int, ...]  # the faces in each window, known without asking the device
@@ -71,6 +71,9 @@ def cut_windows(tile: Tile, faces: Tensor) -> Windows:
     vertices = tile.vertices.index_select(0, used - total * owners)
     vertices -= _reduced(vertices, vertex_offsets, "mean").index_select(0, owners)
 
+    def of_faces(values: Tensor | None) -> Tensor | None:
+        return None if values is None else values.index_select(0, rows)
+
     texels, texel_offsets = take_segments(tile.texels, tile.texel_offsets, rows)
     barycentric = None
     if tile.barycentric is not None:
@@ -81,8 +84,9 @@ def cut_windows(tile: Tile, faces: Tensor) -> Windows:
         texels,
         texel_offsets,
         barycentric,
-        None if tile.shape_context is None else tile.shape_context.index_select(0, rows),
-        None if tile.color_context is None else tile.color_context.index_select(0, rows),
+        of_faces(tile.shape_context),
+        of_faces(tile.color_context),
+        of_faces(tile.color_spread),
         vertex_offsets,
         size * windows,
         (size,) * count,
@@ -111,6 +115,7 @@ def separate_windows(windows: Windows) -> list[Windows]:
         split(windows.barycentric, texel_counts),
         split(windows.shape_context, size),
         split(windows.color_context, size),
+        split(windows.color_spread, size),
         from_zero(windows.vertex_offsets, 1),
         from_zero(windows.face_offsets, 1),
         [(size,)] * count,
@@ -139,6 +144,7 @@ def join_windows(singles: Sequence[Windows]) -> Windows:
         joined("barycentric"),
         joined("shape_context"),
         joined("color_context"),
+        joined("color_spread"),
         faces.new_tensor(vertex_starts),
         faces.new_tensor(starts("faces")),
         tuple(len(window.faces) for window in singles),
@@ -157,9 +163,9 @@ def windows_around(tile: Tile, cores: Tensor, offsets: Tensor, size: int) -> Cov
     return Cover(faces, 1 - (1 - _EDGE_WEIGHT) * (distances / farthest))
 
 
-def covering_windows(tile: Tile, size: int, at_once: int) -> Iterator[Cover]:
-    """Overlapping windows of `size` faces. Every face is in the core of exactly one."""
-    parts = 1 if len(tile) <= size else math.ceil(len(tile) * OVERLAP / size)
+def covering_windows(tile: Tile, size: int, overlap: float, at_once: int) -> Iterator[Cover]:
+    """Windows of `size` faces. A face is in the core of one, and in `overlap` on average."""
+    parts = 1 if len(tile) <= size else math.ceil(len(tile) * overlap / size)
     cores, offsets = split_evenly(tile.positions, parts)
     bounds = offsets.tolist()
     for first in range(0, parts, at_once):

@@ -11,9 +11,10 @@ from meshseg.configuration import Changes, gathered_changes
 from meshseg.console import note, progress_bar
 from meshseg.distributed import World, join_world
 from meshseg.errors import InputError
+from meshseg.migrations import preset_of_version
 from meshseg.model import Model
 from meshseg.preparation.tile import TileSettings
-from meshseg.presets import preset_settings
+from meshseg.presets import implied_model, preset_settings
 from meshseg.settings import Settings, overridden
 from meshseg.training.cache import cached_tiles
 from meshseg.training.fitting import fit
@@ -52,8 +53,9 @@ def train(
     source = (
         model_file.load(from_model, "cpu") if isinstance(from_model, str | Path) else from_model
     )
-    wanted = _resolved(gathered_changes(config, settings), source)
-    world, run = join_world(device), RunFolder(Path(out))
+    run = RunFolder(Path(out))
+    wanted = _resolved(gathered_changes(config, settings), source, run.format_version())
+    world = join_world(device)
     found = survey(Path(data), wanted, world)
     facts = {
         "data": found.digest,
@@ -79,10 +81,11 @@ def _choices(settings: Settings, face_length: float, world: World) -> str:
     return f"\nUp: {settings.up}. Face length: {face_length:.3g}{size}. Device: {world.device}."
 
 
-def _resolved(changes: Changes, source: Model | None) -> Settings:
+def _resolved(changes: Changes, source: Model | None, version: int) -> Settings:
     choice = {name: changes[name] for name in ("model", "preset") if name in changes}
     if source is None:
-        return overridden(preset_settings(**choice), changes)
+        choice.setdefault("model", implied_model(changes) if version > 1 else "transformer")
+        return overridden(preset_of_version(preset_settings(**choice), version), changes)
     for name, value in choice.items():
         if value != getattr(source.settings, name):
             raise InputError(f"--from keeps its model's --{name}, {getattr(source.settings, name)}")

@@ -15,8 +15,8 @@ from torch import Tensor
 
 from meshseg.distributed import World
 from meshseg.errors import MeshsegError
+from meshseg.migrations import FORMAT_VERSION
 from meshseg.model import Model
-from meshseg.model_file import FORMAT_VERSION
 from meshseg.prefetch import prefetched
 from meshseg.preparation.augmentation import augment, feature_noise
 from meshseg.preparation.batch import Batch
@@ -25,7 +25,6 @@ from meshseg.training.sampling import Examples, WindowSampler
 from meshseg_models.losses import focal_loss
 from meshseg_models.mamba.network import MambaMeshSegNet
 
-_AVERAGED_SHARE = 0.1  # the moving average spans about this share of the steps so far
 _STEPS_CUT_TOGETHER, _FACES_CUT_TOGETHER = 16, 1 << 19  # at most
 _RAREST_FREQUENCY = 1e-3  # rarer classes weigh no more than this one would
 
@@ -173,9 +172,8 @@ class Learner(LightningModule):
         with torch.enable_grad():
             super().optimizer_step(*args, **kwargs)
         self.status.step += 1
-        pull = (
-            1 / (1 + _AVERAGED_SHARE * (self.status.step - 1)) if self.recipe.average_weights else 1
-        )
+        share = self.recipe.averaged_share if self.recipe.average_weights else 0
+        pull = 1 / (1 + share * (self.status.step - 1))
         torch._foreach_lerp_(list(self.kept.parameters()), list(self.model.parameters()), pull)
         torch._foreach_copy_(list(self.kept.buffers()), list(self.model.buffers()))
 

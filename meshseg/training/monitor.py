@@ -50,11 +50,12 @@ class Monitor(Callback):
         self.learner, self.run, self.tiles, self.ignored = learner, run, tiles, ignored
         self.world, self.bar = learner.world, progress
         self.task = progress.add_task("Training", total=1)
-        self.saved_at = 0.0
+        self.saved_at = 0.0  # seconds
+        self.marks_passed = 0
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         status = self.learner.status
-        self.saved_at = status.seconds
+        self.saved_at, self.marks_passed = status.seconds, self._marks()
         if threading.current_thread() is threading.main_thread():
             # In place of Lightning's handlers, which save nothing. It restores the caller's after.
             for number in (signal.SIGTERM, signal.SIGINT):
@@ -70,15 +71,16 @@ class Monitor(Callback):
     def on_train_batch_end(self, trainer: Trainer, *args: Any, **kwargs: Any) -> None:
         learner, status = self.learner, self.learner.status
         self.bar.update(self.task, completed=learner.progress, description=f"Step {status.step}")
-        marks = learner.recipe.validations
-        last = status.history[-1]["progress"] if status.history else 0
-        due = math.floor(learner.progress * marks) > math.floor(last * marks)
+        due, self.marks_passed = self._marks() > self.marks_passed, self._marks()
         overdue = status.seconds > self.saved_at + _SECONDS_BETWEEN_CHECKPOINTS
         if not (due or overdue or learner.terminated):
             return
         if not all(parameter.isfinite().all() for parameter in learner.parameters()):
             raise learner.divergence()
-        if due:
+        if due and learner.progress < 0.5 and status.step < learner.recipe.unvalidated_steps:
+            self.world.once(self._record_unvalidated)
+            status.losses = []
+        elif due:
             self._validate()
         if learner.progress >= 1:
             self.world.once(self.run.finish)
@@ -88,6 +90,16 @@ class Monitor(Callback):
         self.saved_at = status.seconds
         if learner.terminated:
             raise MeshsegError(f"stopped at step {status.step}; run the same command to resume")
+
+    def _marks(self) -> int:
+        return math.floor(self.learner.progress * self.learner.recipe.validations)
+
+    def _record_unvalidated(self) -> None:
+        """The first validation replaces this model, whatever it scores."""
+        learner, status = self.learner, self.learner.status
+        model_file.save(learner.kept, self.run.model)
+        loss = statistics.fmean(status.losses or [0])
+        note(f"{learner.progress:4.0%}  step {status.step}  loss {loss:.3f}")
 
     def _validate(self) -> None:
         learner, status = self.learner, self.learner.status
@@ -112,9 +124,8 @@ class Monitor(Callback):
         if best or not self.run.model.exists():
             model_file.save(self.learner.kept, self.run.model)
         self.run.write_history(self.learner.status.history)
+        kept = "  (kept)" if best else ""
         note(
             f"{row['progress']:4.0%}  step {row['step']}  loss {row['loss']:.3f}  validation by "
-            f"area: OA {row['oa']:.1%}  mIoU {row['miou']:.1%}  mF1 {row['mf1']:.1%}"
-            + "  (kept)"
-            * best
+            f"area: OA {row['oa']:.1%}  mIoU {row['miou']:.1%}  mF1 {row['mf1']:.1%}{kept}"
         )

@@ -5,7 +5,7 @@ import pickle
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from filelock import FileLock, Timeout
@@ -15,9 +15,15 @@ from lightning.pytorch.plugins import CheckpointIO
 from meshseg import model_file
 from meshseg.atomic import atomic_write
 from meshseg.errors import InputError, MeshsegError
-from meshseg.settings import Settings, overridden
+from meshseg.migrations import FORMAT_VERSION, check_format, from_stored
+from meshseg.settings import Settings
 
 _CHANGED = {"data": "the tiles have changed", "from": "--from is another model"}
+
+
+class _Run(NamedTuple):
+    format_version: int
+    identity: dict[str, Any]
 
 
 class SafeCheckpoints(CheckpointIO):
@@ -37,7 +43,7 @@ class SafeCheckpoints(CheckpointIO):
             raise InputError(
                 f"{path}: is damaged, or not a meshseg checkpoint; delete it to start the run again"
             ) from error
-        model_file.check_format(path, version)
+        check_format(path, version)
         return checkpoint
 
     def remove_checkpoint(self, path: Any) -> None:
@@ -85,29 +91,38 @@ class RunFolder:
         except OSError as error:
             raise MeshsegError(f"{self.path}: cannot write: {error.strerror}") from error
         identity = facts | asdict(settings)
-        results = [
-            p for p in (self.model, self.checkpoint, self.history, self.curves) if p.exists()
-        ]
-        earlier = self._earlier_identity()
+        results, earlier = self._results(), self._earlier()
         if results and earlier is None:
             raise InputError(f"{results[0]}: is not from this run; choose another --out")
         if results and earlier is not None:
-            self._check_same(earlier, identity)
+            self._check_same(earlier.identity, identity)
         else:  # an attempt that saved nothing has no claim
             self._finished.unlink(missing_ok=True)
-            _write_json(self._identity, {"settings": asdict(settings), "facts": facts})
+            stored = {"format_version": FORMAT_VERSION, "settings": asdict(settings)}
+            _write_json(self._identity, stored | {"facts": facts})
         for leftover in self.path.glob(".*.partial"):
             leftover.unlink()
         return self._finished.exists() and self.model.exists()
 
-    def _earlier_identity(self) -> dict[str, Any] | None:
+    def format_version(self) -> int:
+        """That of the run that is here, or else today's."""
+        earlier = self._earlier() if self._results() else None
+        return FORMAT_VERSION if earlier is None else earlier.format_version
+
+    def _results(self) -> list[Path]:
+        return [p for p in (self.model, self.checkpoint, self.history, self.curves) if p.exists()]
+
+    def _earlier(self) -> _Run | None:
         if not self._identity.exists():
             return None
         try:
             stored = json.loads(self._identity.read_bytes())
-            return stored["facts"] | asdict(overridden(Settings(), stored["settings"]))
-        except (ValueError, LookupError, TypeError) as error:
-            raise InputError(f"{self._identity}: is not meshseg's; choose another --out") from error
+            identity = stored["facts"] | asdict(from_stored(stored["settings"]))
+            return _Run(int(stored.get("format_version", 1)), identity)
+        except (ValueError, LookupError, TypeError, AttributeError) as error:
+            raise InputError(
+                f"{self._identity}: is not meshseg's, or is a newer one's; choose another --out"
+            ) from error
 
     def _check_same(self, earlier: dict[str, Any], identity: dict[str, Any]) -> None:
         if differences := list(_differences(earlier, identity)):

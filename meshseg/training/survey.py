@@ -23,7 +23,7 @@ from meshseg.settings import Settings, overridden
 
 _AGREEING_SHARE = 0.7
 _SIZE_SPREAD = 4
-_FEATURE_NOISE, _FEW_TILES = 0.5, 16
+_TILE_NOISE, _OBJECT_NOISE, _FEW_TILES = 0.5, 0.1, 16
 _LARGEST_OBJECT = 8192  # faces
 _WHOLE_TILE_MARGIN = 1.5  # tiles this much larger than the largest trained on still go in whole
 
@@ -137,7 +137,8 @@ def settled(settings: Settings, found: Survey) -> Settings:
         window, batch = whole_tile, max(min(batch, 2), batch * window // largest)
     noise = settings.augmentation.feature_noise
     if noise is None:  # it guards against learning the tiles by heart, which few tiles invite
-        noise = round(_FEATURE_NOISE * min(1, math.sqrt(_FEW_TILES / len(found.training))), 3)
+        most = _OBJECT_NOISE if whole and inputs.object_parts else _TILE_NOISE
+        noise = round(most * min(1, math.sqrt(_FEW_TILES / len(found.training))), 3)
     changes: dict = {
         "up": up,
         "unit_area": mixed_sizes if settings.unit_area is None else settings.unit_area,

@@ -78,3 +78,20 @@ def test_real_tiles_go_from_files_to_scores(test_data, tmp_path, command, networ
     scores = json.loads(command("evaluate", out, aerial / "validate", "--json")[1])["area"]
     assert scores["oa"] == pytest.approx(json.loads((run / "history.json").read_text())[-1]["oa"])
     assert scores["oa"] > 0.55
+
+
+@pytest.mark.parametrize(
+    ("flags", "network"),
+    [
+        ([], "mamba"),
+        (["--transformer.depth", 1], "transformer"),
+        (["--inputs.clusters", 3], "transformer"),
+        (["--transformer.depth", 1, "--model", "mamba"], "mamba"),
+    ],
+)
+def test_the_network_is_mamba_unless_the_settings_are_the_transformers(
+    towns, tmp_path, command, flags, network
+):
+    small = ["--steps", 1, "--recipe.batch_windows", 1]
+    assert command("train", towns, "--out", tmp_path, *small, *flags)[0] == 0
+    assert meshseg.load(tmp_path).settings.model == network

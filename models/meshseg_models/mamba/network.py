@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from meshseg_kernels import segment_mean
+from meshseg_models.layers import Linear
 from meshseg_models.mamba.blocks import MambaMeshBlock, ResidualMLP, RMSNorm, Upsampling
 from meshseg_models.mamba.inputs import MambaInputs
 from meshseg_models.mamba.settings import MambaSettings
@@ -35,19 +36,19 @@ class MambaMeshSegNet(nn.Module):
             features += settings.texture_width
         mixing = settings.neighbour_mixing
 
-        self.embedding = nn.Linear(features, token_width)
+        self.embedding = Linear(features, token_width)
         self.first_mixing = NeighbourMixing(token_width) if mixing else None
         self.token_block = MambaMeshBlock(token_width, settings)
-        self.cell_down = nn.Linear(token_width, cell_width)
+        self.cell_down = Linear(token_width, cell_width)
         self.cell_block = MambaMeshBlock(cell_width, settings)
-        self.parent_down = nn.Linear(cell_width, parent_width)
+        self.parent_down = Linear(cell_width, parent_width)
         self.parent_block = MambaMeshBlock(parent_width, settings)
         self.cell_up = Upsampling(parent_width, cell_width, settings)
         self.cell_mlp = ResidualMLP(cell_width, settings)
         self.token_up = Upsampling(cell_width, token_width, settings)
         self.last_mixing = NeighbourMixing(token_width) if mixing else None
         self.token_mlp = ResidualMLP(token_width, settings)
-        self.head = nn.Sequential(RMSNorm(token_width), nn.Linear(token_width, classes))
+        self.head = nn.Sequential(RMSNorm(token_width), Linear(token_width, classes))
         # Even first predictions: undoing random ones would swamp the strides' early gradients.
         for parameter in self.head[1].parameters():
             nn.init.normal_(parameter, std=0.01)

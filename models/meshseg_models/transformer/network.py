@@ -24,7 +24,7 @@ class TextureTransformer(nn.Module):
             TwoStageBlock(settings, last=index == settings.depth - 1)
             for index in range(settings.depth)
         )
-        self.head = nn.Linear(settings.width, classes)
+        self.head = Linear(settings.width, classes)
         self.apply(_initialise)
         nn.init.xavier_uniform_(self.cluster_token)
 
@@ -44,7 +44,7 @@ class FaceEmbedding(nn.Module):
     def __init__(self, settings: TransformerSettings, features: int, channels: int) -> None:
         super().__init__()
         width = settings.branch_width
-        self.geometry = nn.Linear(features, width) if settings.geometry else None
+        self.geometry = Linear(features, width) if settings.geometry else None
         self.texture: nn.Module | None = None
         if settings.texture == "attention":
             self.texture = TextureAttention(channels, width, settings.texture_heads)
@@ -53,7 +53,7 @@ class FaceEmbedding(nn.Module):
         branches = (self.geometry is not None) + (self.texture is not None)
         self.expand = Linear(branches * width, settings.width)
         self.dropout = nn.Dropout(settings.dropout)
-        self.output = nn.Linear(settings.width, settings.width)
+        self.output = Linear(settings.width, settings.width)
 
     def forward(self, inputs: TransformerInputs) -> Tensor:
         """[T, width]; the rows of cluster tokens are left for the caller to fill."""

@@ -22,7 +22,7 @@ from meshseg.presets import preset_settings
 from meshseg.settings import overridden
 from tests.support.towns import town
 
-SMALL = overridden(preset_settings(), {"up": "z"})
+SMALL = overridden(preset_settings("transformer"), {"up": "z"})
 
 
 def tile_of(mesh, settings=SMALL):
@@ -44,7 +44,8 @@ def test_windows_have_one_size_and_cover_every_face(faces, size, distinct_points
     mesh = Mesh(
         random.normal(size=(distinct_points, 3)), random.integers(distinct_points, size=(faces, 3))
     )
-    members, weights = map(torch.cat, zip(*covering_windows(tile_of(mesh), size, 3), strict=True))
+    covers = covering_windows(tile_of(mesh), size, 1.2, 3)
+    members, weights = map(torch.cat, zip(*covers, strict=True))
     assert {len(set(window)) for window in members.tolist()} == {min(size, faces)}
     assert set(members[weights == 1].tolist()) == set(range(faces))
 
@@ -104,8 +105,10 @@ def test_a_window_is_augmented_alike_whatever_shares_its_batch(device, spacing):
     together = augment(windows_of(tile, *spans).to(device), settings, range(6))
     alone = [augment(windows_of(tile, s).to(device), settings, [n]) for n, s in enumerate(spans)]
     torch.testing.assert_close(together, join_windows(alone))
-    coloured = [(bool(one.texels.any()), bool(one.color_context.any())) for one in alone]
-    assert set(coloured) == {(False, False), (True, True)}
+    coloured = [
+        {bool(x.any()) for x in (one.texels, one.color_context, one.color_spread)} for one in alone
+    ]
+    assert set(map(frozenset, coloured)) == {frozenset([False]), frozenset([True])}
 
 
 @pytest.mark.parametrize("model", ["transformer", "mamba"])

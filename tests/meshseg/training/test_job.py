@@ -142,6 +142,13 @@ def test_a_shared_cache_is_reused_until_labels_are_edited(towns, tmp_path):
     assert history(tmp_path / "c")[-1]["oa"] != history(tmp_path / "b")[-1]["oa"]
 
 
+@pytest.mark.parametrize(("unvalidated", "steps"), [(2, [2, 3, 4, 5]), (99, [3, 4, 5])])
+def test_validation_waits_for_half_way_or_for_enough_steps(towns, tmp_path, unvalidated, steps):
+    config = tiny(recipe={"validations": 5, "unvalidated_steps": unvalidated})
+    meshseg.train(towns, tmp_path, config=config, steps=5)
+    assert [row["step"] for row in history(tmp_path)] == steps
+
+
 def test_minutes_end_the_run(towns, tmp_path):
     meshseg.train(towns, tmp_path, config=TINY, minutes=0.01)
     assert history(tmp_path)[-1]["progress"] == 1

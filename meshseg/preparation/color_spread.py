@@ -1,0 +1,53 @@
+"""How colour varies around a face: what tells a tree from a lawn, or a roof from a road.
+
+Every column is a ratio or a difference of logarithms, so exposure changes it little.
+"""
+
+import torch
+from torch import Tensor
+
+from meshseg_kernels import CellGrid, pool_blocks
+
+_LEAST_DEVIATIONS = (0.02, 0.005, 0.005, 0.02)  # of the four values: about the noise of a JPEG
+_LEAST_RELIEF = 0.1  # in face lengths
+
+
+def spread_terms(colors: Tensor, channels: int, heights: Tensor) -> Tensor:
+    """[F,14], to be summed over blocks; zero for a face without texture.
+
+    `colors` is from `own_colors`. The columns are 1, four values (log brightness, greenness,
+    blueness and log contrast), their squares, the first one's cube, the height, and the height
+    times the first three.
+    """
+    planes = colors.T.contiguous().float()
+    red, green, blue = planes[:3]
+    light = (red + green + blue) / 3
+    shares = torch.stack([green - (red + blue) / 2, blue - red, planes[channels] + 0.004])
+    shares /= light + 0.1
+    values = torch.stack([(light + 0.05).log(), shares[0], shares[1], shares[2].log()])
+    heights = heights[None]
+    terms = [torch.ones_like(heights), values, values**2, values[:1] ** 3, heights]
+    return torch.cat([*terms, heights * values[:3]]).mul_(planes[-1]).T.contiguous()
+
+
+def color_spread(terms: Tensor, grid: CellGrid, relief: Tensor | None) -> Tensor:
+    """float16 [F, 6 or 9], over each face's block.
+
+    The face's brightness in deviations from the mean, the brightness's skew, and each value's
+    deviation. With `relief` [cells], the deviation of height, also how colour changes with height.
+    """
+    sums = pool_blocks(terms, grid).T.contiguous()
+    means, squares, cube, height, products = (sums[1:] / sums[0].clamp(min=1)).split(
+        [4, 4, 1, 1, 3]
+    )
+    least = means.new_tensor(_LEAST_DEVIATIONS)[:, None]
+    deviations = (squares - means**2).clamp(min=0).sqrt() + least
+    skew = (cube - 3 * means[0] * squares[0] + 2 * means[0] ** 3) / deviations[0] ** 3
+    columns = [skew, skew, (deviations / least).log()]  # the first holds a place for the face's own
+    if relief is not None:
+        columns.append((products - height * means[:3]) / (relief + _LEAST_RELIEF))
+    of_cells = torch.cat(columns).mul_(sums[0] > 0).half().T.contiguous()
+    spread = of_cells.index_select(0, grid.cell_of)
+    mean, deviation = (x[0].float().index_select(0, grid.cell_of) for x in (means, deviations))
+    spread[:, 0] = (terms[:, 1] - terms[:, 0] * mean) / deviation
+    return spread

@@ -14,8 +14,8 @@ _ADDED_IN_2: dict[str, dict[str, Any]] = {
     "inputs": {"color_spread": False, "object_parts": False, "overlap": 1.5},
     "recipe": {"unvalidated_steps": 0, "averaged_share": 0.1},
 }
-_BOTH_PRESETS_OF_1 = {"augmentation": {"texture_dropout": 0.05}}
-_PRESETS_OF_1 = {
+_BOTH_PRESETS_OF_1: dict[str, Any] = {"augmentation": {"texture_dropout": 0.05}}
+_PRESETS_OF_1: dict[str, dict[str, Any]] = {
     "small": _BOTH_PRESETS_OF_1
     | {"inputs": {"window_faces": 512}, "recipe": {"batch_windows": 8, "weight_decay": 0.05}},
     "base": _BOTH_PRESETS_OF_1,

@@ -30,7 +30,7 @@ def decoding_ahead(mesh: Mesh, channels: int) -> Mesh:
     used = np.flatnonzero(np.bincount(mesh.face_atlas[mesh.face_atlas >= 0]))
     pixels = np.cumsum([np.prod(mesh.atlases[index].size) for index in used])
     atlases, threads = list(mesh.atlases), ThreadPoolExecutor(_THREADS)
-    for index in used[pixels <= _MOST_PIXELS]:
+    for index in used[pixels <= _MOST_PIXELS].tolist():
         atlas = atlases[index]
         started = {channels: threads.submit(atlas.decode, channels)}
         atlases[index] = _Started(atlas.name, atlas.source, started)

@@ -17,7 +17,7 @@ def spread_in_one_cell(greys, heights, textured):
     zeros = torch.zeros_like(greys)
     colors = torch.stack([greys, greys, greys, zeros, zeros, zeros + 1], 1) * textured[:, None]
     grid = CellGrid.build(torch.zeros(len(greys), 3, dtype=torch.int32))
-    relief = heights[textured].double().std(correction=0)[None].nan_to_num()
+    relief = heights[textured if textured.any() else ~textured].double().std(correction=0)[None]
     return color_spread(spread_terms(colors, 3, heights), grid, relief).double()
 
 

@@ -43,7 +43,7 @@ def test_a_killed_run_resumes_to_the_weights_of_an_unbroken_one(towns, tmp_path,
     command = [sys.executable, "-m", "meshseg", "train", towns, "--out", run.path]
     command += ["--device", "cpu", "--config", tmp_path / "config.json"]
     # The second kill falls after a validation's files and before its checkpoint.
-    moments = [run.checkpoint.exists, lambda: len(json.loads(run.history.read_text())) >= 3]
+    moments = [run.checkpoint.exists, run.history.exists]
     for ready, signal_number in zip(moments, signals, strict=False):
         assert run_until(command, ready, signal_number) != 0
     meshseg.train(towns, run.path, config=config)

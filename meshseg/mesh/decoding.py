@@ -28,7 +28,7 @@ def decoding_ahead(mesh: Mesh, channels: int) -> Mesh:
     if mesh.face_atlas is None or any(isinstance(atlas, _Started) for atlas in mesh.atlases):
         return mesh
     used = np.flatnonzero(np.bincount(mesh.face_atlas[mesh.face_atlas >= 0]))
-    pixels = np.cumsum([np.prod(mesh.atlases[index].size) for index in used])
+    pixels = np.cumsum([np.prod(mesh.atlases[index].size) for index in used.tolist()])
     atlases, threads = list(mesh.atlases), ThreadPoolExecutor(_THREADS)
     for index in used[pixels <= _MOST_PIXELS].tolist():
         atlas = atlases[index]

@@ -5,7 +5,8 @@ surroundings are the block of 3 x 3 x 3 cells around its own. None changes when 
 about the up axis, so they hold for every augmented window.
 """
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -78,28 +79,40 @@ def surroundings(
 
     With `relief`, which needs `upright`, the spread of colour includes its change with height.
     """
+    sides = [cell_length * length for cell_length in CELL_LENGTHS]
+    columns = (_grid(facets.centroids[:, :2], side) for side in sides if upright)
+    heights = [_height_gaps(grid, facets, length) for grid in columns]  # before memory fills
     shape_terms = _shape_terms(facets, length)
-    shapes, heights, spreads, palettes = [], [], [], [] if colors is None else [colors]
-    for cell_length in CELL_LENGTHS:
-        side = cell_length * length
-        cells = (facets.centroids / side).add_(OFF_GRID).clamp_(max=LAST_CELL).int()
-        grid = CellGrid.build(cells)
+    shapes, spreads, palettes = [], [], [] if colors is None else [colors]
+    for side in sides:
+        grid = _grid(facets.centroids, side)
         blocks = pool_blocks(shape_terms, grid)
         blocks[:, 1:] /= blocks[:, :1]
         deviation = (blocks[:, 7] - blocks[:, 3].square()).clamp(min=0).sqrt()  # of height
         shapes.append(_shape_statistics(blocks, deviation if upright else None, grid, facets, side))
+        del blocks
         if terms is not None:
             spreads.append(color_spread(terms, grid, deviation / length if relief else None))
         if colors is not None:
             palettes.append(_color_statistics(grid, colors))
-        if upright:
-            heights.append(_height_gaps(CellGrid.build(cells[:, :2]), facets, length))
-    del shape_terms, blocks
+        del grid
+    del shape_terms
+    shapes += heights
+    del heights
     return Surroundings(
-        torch.cat(shapes + heights, dim=1),
-        torch.stack(palettes, dim=1) if palettes else None,
-        torch.cat(spreads, dim=1) if spreads else None,
+        _joined(torch.cat, shapes), _joined(torch.stack, palettes), _joined(torch.cat, spreads)
     )
+
+
+def _grid(points: Tensor, side: float) -> CellGrid:
+    return CellGrid.build((points / side).add_(OFF_GRID).clamp_(max=LAST_CELL).int())
+
+
+def _joined(join: Callable[..., Tensor], parts: list[Tensor]) -> Any:
+    """Side by side, or None without parts. The list is emptied, which frees them."""
+    joined = join(parts, dim=1) if parts else None
+    parts.clear()
+    return joined
 
 
 def _shape_terms(facets: Facets, length: float) -> Tensor:

@@ -54,6 +54,7 @@ _EITHER_PAPER: Changes = {
         "cell_length": None,
     },
     "augmentation": {
+        "recaptures": 0,
         "spin": False,
         "zoom": 1.0,
         "color_jitter": 0.0,

@@ -81,8 +81,10 @@ class InputSettings:
 
 @dataclass(frozen=True)
 class AugmentationSettings:
-    """Random changes to each training window."""
+    """Random changes to the training tiles and to each window."""
 
+    recaptures: int = 8
+    """Most copies of each tile to add, with other light, colour and height. Big data gets fewer."""
     tilt: float = 0.0
     """Largest rotation about each of the three axes, in degrees."""
     spin: bool = True
@@ -101,7 +103,7 @@ class AugmentationSettings:
     def __post_init__(self) -> None:
         _require_within(0, 180, tilt=self.tilt)
         _require_within(1, 100, zoom=self.zoom)
-        _require_within(0, math.inf, noise=self.noise)
+        _require_within(0, math.inf, noise=self.noise, recaptures=self.recaptures)
         _require_within(0, 2, feature_noise=self.feature_noise or 0)
         _require_within(0, 1, color_jitter=self.color_jitter, texture_dropout=self.texture_dropout)
 

@@ -54,7 +54,7 @@ def feature_noise(strength: float, seeds: Sequence[int], features: int) -> Tenso
     return torch.from_numpy(np.array(draws, np.float32))
 
 
-def _rotation(axis: int, angle: float) -> np.ndarray:
+def rotation(axis: int, angle: float) -> np.ndarray:
     matrix, a, b = np.eye(3), (axis + 1) % 3, (axis + 2) % 3
     matrix[a, a] = matrix[b, b] = math.cos(angle)
     matrix[a, b], matrix[b, a] = -math.sin(angle), math.sin(angle)
@@ -67,12 +67,12 @@ def _linear_map(
     matrix = np.eye(3) * changes.zoom ** random.uniform(-1, 1)
     if changes.spin and upright:
         matrix[0] *= random.choice([-1, 1])
-        matrix = _rotation(2, random.uniform(0, 2 * np.pi)) @ matrix
+        matrix = rotation(2, random.uniform(0, 2 * np.pi)) @ matrix
     elif changes.spin:
         q, r = np.linalg.qr(random.normal(size=(3, 3)))
         matrix = q * np.sign(np.diag(r)) @ matrix  # uniform over rotations and reflections
     for axis in range(3):
-        matrix = _rotation(axis, math.radians(changes.tilt) * random.uniform(-1, 1)) @ matrix
+        matrix = rotation(axis, math.radians(changes.tilt) * random.uniform(-1, 1)) @ matrix
     return matrix
 
 

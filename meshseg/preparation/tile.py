@@ -124,7 +124,7 @@ def prepare_tile(
 
     facets = context.Facets.of(vertices, faces)
     if settings.context:
-        arrays |= _surroundings(geometry, facets, texels, settings)._asdict()
+        arrays |= measure_surroundings(vertices, faces, facets, texels, settings)._asdict()
     if labelled:
         assert mesh.labels is not None
         arrays["labels"] = tensor_of(mesh.labels, device, np.int64)[order]
@@ -136,8 +136,8 @@ def prepare_tile(
     return Tile(vertices, faces, order, positions, *bounding_boxes(positions), *texels, **arrays)
 
 
-def _surroundings(
-    geometry: Geometry, facets: context.Facets, texels: Texels, settings: TileSettings
+def measure_surroundings(
+    vertices: Tensor, faces: Tensor, facets: context.Facets, texels: Texels, settings: TileSettings
 ) -> context.Surroundings:
     length, upright = settings.face_length, settings.up != "none"
     colors = context.own_colors(*texels) if settings.appearance else None
@@ -149,8 +149,7 @@ def _surroundings(
     )
     if not settings.geodesic:
         return found
-    vertices, faces = geometry.vertices.cpu(), geometry.faces.cpu()
-    profile = geodesic_profile(vertices, faces, parts=settings.object_parts)
+    profile = geodesic_profile(vertices.cpu(), faces.cpu(), parts=settings.object_parts)
     shapes = torch.cat([found.shape_context, profile.to(facets.areas.device)], dim=1)
     return found._replace(shape_context=shapes)
 

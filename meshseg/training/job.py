@@ -103,10 +103,11 @@ def _train(
     world: World,
 ) -> None:
     tile_settings = TileSettings.of(settings, found.face_length(settings))
-    tiles = cached_tiles(
-        found.training + found.validation, settings.labels, tile_settings, cache, world
-    )
-    training, validation = tiles[: len(found.training)], tiles[len(found.training) :]
+    recaptures = found.recaptures(settings)
+    wanted = [(tile, recaptures) for tile in found.training] + [(t, 0) for t in found.validation]
+    tiles = cached_tiles(wanted, settings.labels, tile_settings, cache, world)
+    training = tiles[: len(found.training)]
+    validation = [tile for (tile,) in tiles[len(found.training) :]]
     labelled = [found.labelled_faces(tile) for tile in found.training]
     assert settings.inputs.window_faces is not None
     sampler = WindowSampler(

@@ -24,6 +24,7 @@ from meshseg.preparation.windows import (
 )
 
 _CENTRES_TRIED = 256
+_WINDOWS_A_CAPTURE = 8  # in a row, on average: they are cut in one go
 
 
 class Examples(NamedTuple):
@@ -41,17 +42,21 @@ def _joined(examples: list[_Example]) -> Examples:
 
 
 class WindowSampler:
-    """An epoch is, in random order, as many windows of each tile as its labelled faces fill."""
+    """An epoch is, in random order, as many windows of each tile as its labelled faces fill.
+
+    Each of `tiles` is one or more captures of a place, which take turns at random.
+    """
 
     def __init__(
         self,
-        tiles: Sequence[Tile],
+        tiles: Sequence[Sequence[Tile]],
         labelled_faces: Sequence[int],
         class_ids: Sequence[int],
         window_faces: int,
         seed: int,
     ) -> None:
         self.tiles, self.window_faces, self.seed = tiles, window_faces, seed
+        self.recaptured = any(len(captures) > 1 for captures in tiles)
         self.class_ids = np.array(class_ids)
         windows = [math.ceil(count / window_faces) for count in labelled_faces]
         self.epoch = np.repeat(np.arange(len(tiles)), windows)
@@ -63,10 +68,13 @@ class WindowSampler:
             epoch, place = divmod(number, len(self.epoch))
             if epoch not in epochs:
                 epochs[epoch] = np.random.default_rng([self.seed, 0, epoch]).permutation(self.epoch)
-            by_tile[epochs[epoch][place]].append(number)
+            turn = number // (_WINDOWS_A_CAPTURE * len(self.tiles))
+            by_tile[epochs[epoch][place], turn if self.recaptured else 0].append(number)
         found: dict[int, _Example] = {}
-        for tile, numbers in by_tile.items():
-            found.update(zip(numbers, self._examples_of(self.tiles[tile], numbers), strict=True))
+        for (tile, turn), numbers in by_tile.items():
+            captures, random = self.tiles[tile], np.random.default_rng([self.seed, 2, tile, turn])
+            capture = captures[random.integers(len(captures))]
+            found.update(zip(numbers, self._examples_of(capture, numbers), strict=True))
         return [_joined([found[number] for number in batch]) for batch in batches]
 
     def _examples_of(self, tile: Tile, numbers: list[int]) -> Iterator[_Example]:

@@ -24,6 +24,7 @@ from meshseg.settings import Settings, overridden
 _AGREEING_SHARE = 0.7
 _SIZE_SPREAD = 4
 _TILE_NOISE, _OBJECT_NOISE, _FEW_TILES = 0.5, 0.1, 16
+_MOST_RECAPTURED_FACES, _MOST_RECAPTURED_TILES = 6_000_000, 1000
 _LARGEST_OBJECT = 8192  # faces
 _WHOLE_TILE_MARGIN = 1.5  # tiles this much larger than the largest trained on still go in whole
 
@@ -76,6 +77,12 @@ class Survey:
                     "other tiles'; convert all to the same units, or pass --unit_area true"
                 )
         return length
+
+    def recaptures(self, settings: Settings) -> int:
+        """Of each training tile. Much data has its own variety, and copies would fill the disk."""
+        faces = sum(tile.label_counts.total() for tile in self.training)
+        room = min(_MOST_RECAPTURED_FACES // faces, _MOST_RECAPTURED_TILES // len(self.training))
+        return min(settings.augmentation.recaptures, room)
 
     def describe(self) -> str:
         def size(tiles: list[TileFacts]) -> str:
@@ -135,6 +142,8 @@ def settled(settings: Settings, found: Survey) -> Settings:
     whole_tile = max(16, int(_WHOLE_TILE_MARGIN * largest))
     if whole and window is not None and window < whole_tile:  # a step keeps its size in faces
         window, batch = whole_tile, max(min(batch, 2), batch * window // largest)
+    recapturable = inputs.features == "local" and not whole and (appearance or up != "none")
+    recaptures = settings.augmentation.recaptures if recapturable else 0
     noise = settings.augmentation.feature_noise
     if noise is None:  # it guards against learning the tiles by heart, which few tiles invite
         most = _OBJECT_NOISE if whole and inputs.object_parts else _TILE_NOISE
@@ -147,7 +156,7 @@ def settled(settings: Settings, found: Survey) -> Settings:
             "whole_objects": whole,
             "window_faces": window or whole_tile,
         },
-        "augmentation": {"feature_noise": noise},
+        "augmentation": {"feature_noise": noise, "recaptures": recaptures},
         "recipe": {"batch_windows": batch},
     }
     if not appearance:

@@ -5,7 +5,7 @@ from meshseg.town import generate_town
 
 TINY = {
     "inputs": {"window_faces": 512},
-    "augmentation": {"feature_noise": 0.1},
+    "augmentation": {"feature_noise": 0.1, "recaptures": 2},
     "recipe": {"validations": 2, "batch_windows": 4, "learning_rate": 0.01},
     "transformer": {"width": 32, "depth": 2, "branch_width": 16},
     "mamba": {"widths": [32, 16, 16], "texture_width": 16},

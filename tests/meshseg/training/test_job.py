@@ -134,7 +134,8 @@ def test_a_shared_cache_is_reused_until_labels_are_edited(towns, tmp_path):
 
     data = shutil.copytree(towns, tmp_path / "data")
     first = cached_after("a")
-    assert len(first) == 4 and cached_after("b") == first
+    assert len(first) == 4 + 2 * TINY["augmentation"]["recaptures"]  # of the training tiles
+    assert cached_after("b") == first
     meshseg.write_mesh(
         replace(town(2), labels=np.ones_like(town(2).labels)), data / "validate/town2.ply"
     )

@@ -13,7 +13,7 @@ FORMAT_VERSION = 3
 # For each earlier version, latest first: the settings that the next one added, with the values that
 # it behaves by.
 _MISSING: dict[int, dict[str, dict[str, Any]]] = {
-    2: {"augmentation": {"recaptures": 0}},
+    2: {"augmentation": {"recaptures": 0}, "recipe": {"rare_class_power": 0.0}},
     1: {
         "inputs": {"color_spread": False, "object_parts": False, "overlap": 1.5},
         "recipe": {"unvalidated_steps": 0, "averaged_share": 0.1},
@@ -21,6 +21,7 @@ _MISSING: dict[int, dict[str, dict[str, Any]]] = {
 }
 # And the other values in which its presets differ from the next version's.
 _PRESETS: dict[tuple[int, PresetName], dict[str, Any]] = {
+    (2, "small"): {"recipe": {"weight_decay": 0.2}},
     (1, "small"): {
         "inputs": {"window_faces": 512},
         "augmentation": {"texture_dropout": 0.05},

@@ -65,6 +65,7 @@ _EITHER_PAPER: Changes = {
         "min_steps": 0,
         "warm_up": 0.0,
         "gradient_clip": None,
+        "rare_class_power": 0.0,
         "label_smoothing": 0.0,
         "average_weights": False,
         "validations": 200,

@@ -128,12 +128,14 @@ class RecipeSettings:
     """Share of training after which the cosine decay has ended."""
     milestones: tuple[float, ...] = ()
     """Shares of training at which the learning rate falls tenfold."""
-    weight_decay: float = 0.2
-    """Decoupled, on weight matrices only."""
+    weight_decay: float | None = None
+    """Decoupled, on weight matrices only. By default it falls as labelled faces get more."""
     gradient_clip: float | None = 1.0
     """Largest norm of the gradient."""
     class_weight_power: float = 0.5
     """A class weighs its frequency to the minus this power."""
+    rare_class_power: float = 0.5
+    """A face's chance to centre a window is its class's share of the tile to the minus this."""
     focal_gamma: float = 0.0
     """The focal loss's exponent; 0 is cross-entropy."""
     label_smoothing: float = 0.1
@@ -166,12 +168,13 @@ class RecipeSettings:
             warm_up=self.warm_up,
             label_smoothing=self.label_smoothing,
             averaged_share=self.averaged_share,
+            rare_class_power=self.rare_class_power,
         )
         _require_within(
             0,
             math.inf,
             final_learning_rate=self.final_learning_rate,
-            weight_decay=self.weight_decay,
+            weight_decay=self.weight_decay or 0,
             focal_gamma=self.focal_gamma,
             unvalidated_steps=self.unvalidated_steps,
         )

@@ -11,7 +11,8 @@ from meshseg import Mesh, read_mesh
 from meshseg.mesh.mesh import required_labels
 from meshseg.preparation.geometry import scale_of
 from meshseg.settings import Settings
-from meshseg.training.survey import Survey, settled
+from meshseg.training.settling import settled
+from meshseg.training.survey import Survey
 
 TREES = 100
 MAX_FACES = 500_000  # drawn evenly from the training tiles

@@ -22,11 +22,13 @@ from meshseg.training.learner import Learner
 from meshseg.training.monitor import Monitor
 from meshseg.training.run_folder import RunFolder
 from meshseg.training.sampling import WindowSampler
+from meshseg.training.settling import recaptures_of, settled
 from meshseg.training.start import adopt_weights, fresh_model
-from meshseg.training.survey import Survey, settled, survey
+from meshseg.training.survey import Survey, survey
 
 # What describes a run or its data, and so is not inherited when fine-tuning.
 _OF_THE_RUN = ("steps", "minutes", "seed", "ignore", "scale", "labels")
+_MOST_INHERITED_DECAY = 0.2  # more would erase the given weights within a thousand steps
 
 
 def train(
@@ -91,7 +93,10 @@ def _resolved(changes: Changes, source: Model | None, version: int) -> Settings:
             raise InputError(f"--from keeps its model's --{name}, {getattr(source.settings, name)}")
     defaults = {name: getattr(Settings(), name) for name in _OF_THE_RUN}
     defaults["up"] = "none" if source.settings.up == "none" else "auto"
-    return overridden(replace(source.settings, **defaults), changes)
+    inherited = replace(source.settings, **defaults)
+    if version > 2 and (source.settings.recipe.weight_decay or 0) > _MOST_INHERITED_DECAY:
+        inherited = overridden(inherited, {"recipe": {"weight_decay": _MOST_INHERITED_DECAY}})
+    return overridden(inherited, changes)
 
 
 def _train(
@@ -103,16 +108,13 @@ def _train(
     world: World,
 ) -> None:
     tile_settings = TileSettings.of(settings, found.face_length(settings))
-    recaptures = found.recaptures(settings)
+    recaptures = recaptures_of(settings, found)
     wanted = [(tile, recaptures) for tile in found.training] + [(t, 0) for t in found.validation]
     tiles = cached_tiles(wanted, settings.labels, tile_settings, cache, world)
     training = tiles[: len(found.training)]
     validation = [tile for (tile,) in tiles[len(found.training) :]]
     labelled = [found.labelled_faces(tile) for tile in found.training]
-    assert settings.inputs.window_faces is not None
-    sampler = WindowSampler(
-        training, labelled, found.classes.ids, settings.inputs.window_faces, settings.seed
-    )
+    sampler = WindowSampler(training, labelled, found.classes.ids, settings)
     model = fresh_model(settings, found, sampler)
     if source is not None:
         adopt_weights(model, source)

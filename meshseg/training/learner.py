@@ -108,6 +108,7 @@ class Learner(LightningModule):
             {"params": decayed[True]},
             {"params": decayed[False], "weight_decay": 0.0},
         ]
+        assert self.recipe.weight_decay is not None
         return torch.optim.AdamW(groups, weight_decay=self.recipe.weight_decay, fused=True)
 
     def configure_gradient_clipping(self, *args: Any, **kwargs: Any) -> None:

@@ -22,6 +22,7 @@ from meshseg.preparation.windows import (
     separate_windows,
     windows_around,
 )
+from meshseg.settings import Settings
 
 _CENTRES_TRIED = 256
 _WINDOWS_A_CAPTURE = 8  # in a row, on average: they are cut in one go
@@ -52,13 +53,18 @@ class WindowSampler:
         tiles: Sequence[Sequence[Tile]],
         labelled_faces: Sequence[int],
         class_ids: Sequence[int],
-        window_faces: int,
-        seed: int,
+        settings: Settings,
     ) -> None:
-        self.tiles, self.window_faces, self.seed = tiles, window_faces, seed
+        assert settings.inputs.window_faces is not None
+        self.tiles, self.window_faces, self.seed = (
+            tiles,
+            settings.inputs.window_faces,
+            settings.seed,
+        )
+        self.rare_class_power = settings.recipe.rare_class_power
         self.recaptured = any(len(captures) > 1 for captures in tiles)
         self.class_ids = np.array(class_ids)
-        windows = [math.ceil(count / window_faces) for count in labelled_faces]
+        windows = [math.ceil(count / self.window_faces) for count in labelled_faces]
         self.epoch = np.repeat(np.arange(len(tiles)), windows)
 
     def examples(self, batches: Sequence[range]) -> list[Examples]:
@@ -80,12 +86,18 @@ class WindowSampler:
     def _examples_of(self, tile: Tile, numbers: list[int]) -> Iterator[_Example]:
         randoms = [np.random.default_rng([self.seed, 1, number]) for number in numbers]
         tried = np.stack([random.integers(len(tile), size=_CENTRES_TRIED) for random in randoms])
-        first_labelled = (self._targets(tile, tried) >= 0).argmax(axis=1)
-        centres = torch.from_numpy(tried[np.arange(len(tried)), first_labelled])
+        seeds = [int(random.integers(2**62)) for random in randoms]
+        chosen = list(map(self._centre_among, self._targets(tile, tried), randoms))
+        centres = torch.from_numpy(tried[np.arange(len(tried)), chosen])
         faces, _ = windows_around(tile, centres, torch.arange(len(centres) + 1), self.window_faces)
         windows = separate_windows(cut_windows(tile, faces))
-        seeds = [int(random.integers(2**62)) for random in randoms]
         return zip(windows, self._targets(tile, faces.numpy()), seeds, strict=True)
+
+    def _centre_among(self, targets: np.ndarray, random: np.random.Generator) -> int:
+        """Labelled faces race, and those of a class that few of them have run faster."""
+        arrivals = random.exponential(size=len(targets)).cumsum()
+        slowness = np.bincount(targets + 1)[targets + 1] ** self.rare_class_power
+        return int(np.where(targets >= 0, arrivals * slowness, np.inf).argmin())
 
     def _targets(self, tile: Tile, faces: np.ndarray) -> np.ndarray:
         assert tile.labels is not None

@@ -19,14 +19,7 @@ from meshseg.mesh.mesh import distinct_ids, required_labels
 from meshseg.mesh.texels import has_appearance
 from meshseg.preparation import geometry
 from meshseg.preparation.orientation import up_axis
-from meshseg.settings import Settings, overridden
-
-_AGREEING_SHARE = 0.7
-_SIZE_SPREAD = 4
-_TILE_NOISE, _OBJECT_NOISE, _FEW_TILES = 0.5, 0.1, 16
-_MOST_RECAPTURED_FACES, _MOST_RECAPTURED_TILES = 6_000_000, 1000
-_LARGEST_OBJECT = 8192  # faces
-_WHOLE_TILE_MARGIN = 1.5  # tiles this much larger than the largest trained on still go in whole
+from meshseg.settings import Settings
 
 
 @dataclass(frozen=True)
@@ -78,12 +71,6 @@ class Survey:
                 )
         return length
 
-    def recaptures(self, settings: Settings) -> int:
-        """Of each training tile. Much data has its own variety, and copies would fill the disk."""
-        faces = sum(tile.label_counts.total() for tile in self.training)
-        room = min(_MOST_RECAPTURED_FACES // faces, _MOST_RECAPTURED_TILES // len(self.training))
-        return min(settings.augmentation.recaptures, room)
-
     def describe(self) -> str:
         def size(tiles: list[TileFacts]) -> str:
             return f"{len(tiles)} tiles ({sum(t.label_counts.total() for t in tiles):,} faces)"
@@ -122,48 +109,6 @@ def survey(data: Path, settings: Settings, world: World) -> Survey:
         raise InputError(f"{data}: no training face has an area")
     classes = table.covering(present - set(ignored))
     return Survey(training, validation, held_out, classes, ignored)
-
-
-def settled(settings: Settings, found: Survey) -> Settings:
-    """`settings` with all that was left to the data filled in, and unused branches turned off."""
-    inputs = settings.inputs
-    wanted = settings.model == "mamba" or settings.transformer.texture != "none"
-    appearance = inputs.appearance and wanted and any(t.has_appearance for t in found.training)
-    largest = max(tile.label_counts.total() for tile in found.training)
-    ((up, votes),) = Counter(tile.up for tile in found.training).most_common(1)
-    up = up if votes >= _AGREEING_SHARE * len(found.training) else "none"
-    up = up if settings.up == "auto" else settings.up
-    lengths = [tile.face_length for tile in found.training if tile.face_length]
-    mixed_sizes = up == "none" and max(lengths) > _SIZE_SPREAD * min(lengths)
-    whole = inputs.whole_objects
-    if whole is None:
-        whole = up == "none" and largest <= _LARGEST_OBJECT
-    window, batch = inputs.window_faces, settings.recipe.batch_windows
-    whole_tile = max(16, int(_WHOLE_TILE_MARGIN * largest))
-    if whole and window is not None and window < whole_tile:  # a step keeps its size in faces
-        window, batch = whole_tile, max(min(batch, 2), batch * window // largest)
-    recapturable = inputs.features == "local" and not whole and (appearance or up != "none")
-    recaptures = settings.augmentation.recaptures if recapturable else 0
-    noise = settings.augmentation.feature_noise
-    if noise is None:  # it guards against learning the tiles by heart, which few tiles invite
-        most = _OBJECT_NOISE if whole and inputs.object_parts else _TILE_NOISE
-        noise = round(most * min(1, math.sqrt(_FEW_TILES / len(found.training))), 3)
-    changes: dict = {
-        "up": up,
-        "unit_area": mixed_sizes if settings.unit_area is None else settings.unit_area,
-        "inputs": {
-            "appearance": appearance,
-            "whole_objects": whole,
-            "window_faces": window or whole_tile,
-        },
-        "augmentation": {"feature_noise": noise, "recaptures": recaptures},
-        "recipe": {"batch_windows": batch},
-    }
-    if not appearance:
-        changes |= {"transformer": {"texture": "none"}, "mamba": {"texture_heads": 0}}
-    if inputs.sample_spacing is not None:  # a sample has one colour and no edges
-        changes["mamba"] = {"texture_heads": 0, "neighbour_mixing": False}
-    return overridden(settings, changes)
 
 
 def _facts(path: Path, settings: Settings) -> TileFacts:

@@ -22,7 +22,7 @@ def test_a_saved_model_predicts_what_it_did(path):
     assert np.mean(np.abs(probabilities - np.load(path.with_suffix(".npy"))) < 2e-3) > 0.98
 
 
-@pytest.mark.parametrize("version", ["v1", "v2"])
+@pytest.mark.parametrize("version", ["v1", "v2", "v3"])
 def test_a_saved_checkpoint_resumes(tmp_path, capsys, version):
     run = shutil.copytree(SAVED / version / "run", tmp_path / "run")
     meshseg.train(SAVED / "data", run, config=SAVED / version / "run.yaml")
@@ -41,9 +41,12 @@ def test_a_run_with_the_defaults_of_version_1_is_still_this_commands_run(tmp_pat
     assert "already finished" in capsys.readouterr().err
 
 
-def test_a_run_that_fine_tunes_a_saved_model_still_knows_it():
-    # As version 0.1.0 recorded it in such a run's folder.
-    assert (
-        fingerprint(meshseg.load(SAVED / "v1/transformer.safetensors"))
-        == "29308956b587880d98ea8753a05dd1fc"
-    )
+@pytest.mark.parametrize(
+    ("name", "recorded"),  # in such a run's folder, by the release that saved the model
+    [
+        ("v1/transformer", "29308956b587880d98ea8753a05dd1fc"),
+        ("v2/mamba", "37a030c9556022f0ead66e82ca6800b5"),
+    ],
+)
+def test_a_run_that_fine_tunes_a_saved_model_still_knows_it(name, recorded):
+    assert fingerprint(meshseg.load(SAVED / f"{name}.safetensors")) == recorded

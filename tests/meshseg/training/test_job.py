@@ -164,6 +164,7 @@ def test_fine_tuning_keeps_the_body_and_the_rows_of_known_classes(model, model_p
     frozen = {"learning_rate": 1e-12}
     tuned = meshseg.train(data, tmp_path / "run", from_model=model_path, steps=1, recipe=frozen)
     assert tuned.classes.ids == [7, 20]
+    assert (model.settings.recipe.weight_decay, tuned.settings.recipe.weight_decay) == (1.5, 0.2)
     assert torch.allclose(tuned.network.head.weight[0], model.network.head.weight[4])
     assert torch.allclose(tuned.network.cluster_token, model.network.cluster_token)
     with pytest.raises(meshseg.InputError, match="does not fit"):

@@ -1,0 +1,48 @@
+"""The settings that are read off the data."""
+
+from collections import Counter
+from dataclasses import replace
+
+import pytest
+
+from meshseg.presets import preset_settings
+from meshseg.settings import Settings, overridden
+from meshseg.training.settling import recaptures_of, settled
+
+
+@pytest.mark.parametrize(
+    ("tiles", "faces", "copies", "noise", "decay"),
+    [
+        (15, 25_000, Settings().augmentation.recaptures, 0.25, 1.5),
+        (10, 200_000, 3, 0.25, 0.3),
+        (64, 300_000, 0, 0.125, 0.05),
+        (400, 100, 2, 0.05, 1.5),
+    ],
+)
+def test_more_data_gets_fewer_copies_less_noise_and_less_decay(
+    found, tiles, faces, copies, noise, decay
+):
+    tile = replace(found.training[0], label_counts=Counter({1: faces}))
+    found = replace(found, training=[tile] * tiles)
+    chosen = settled(Settings(), found)
+    assert recaptures_of(chosen, found) == copies
+    assert (chosen.augmentation.feature_noise, chosen.recipe.weight_decay) == (noise, decay)
+
+
+def test_given_values_stand_even_if_zero(found):
+    none = {"augmentation": {"feature_noise": 0, "recaptures": 0}, "recipe": {"weight_decay": 0}}
+    chosen = settled(overridden(Settings(), none), found)
+    assert overridden(chosen, none) == chosen
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        preset_settings("mamba", "paper"),
+        overridden(Settings(), {"inputs": {"features": "paper"}}),
+        overridden(Settings(), {"inputs": {"whole_objects": True}}),
+        overridden(Settings(up="none"), {"inputs": {"appearance": False, "whole_objects": False}}),
+    ],
+)
+def test_no_copies_are_made_where_they_would_change_nothing_of_use(found, settings):
+    assert recaptures_of(settled(settings, found), found) == 0

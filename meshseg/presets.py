@@ -29,13 +29,7 @@ _SMALL: Changes = {
 
 _BASE: Changes = {
     "inputs": {"window_faces": 2048, "faces_per_cluster": 128, "max_texels": 64},
-    "recipe": {
-        "epochs": 200,
-        "min_steps": 3000,
-        "learning_rate": 1e-3,
-        "weight_decay": 0.05,
-        "averaged_share": 0.1,
-    },
+    "recipe": {"epochs": 200, "min_steps": 3000},
     "transformer": {"width": 128, "depth": 6, "branch_width": 64, "dropout": 0.1},
     "mamba": {"widths": (128, 128, 64), "state": 16, "expansion": 2, "texture_width": 64},
 }

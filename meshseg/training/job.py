@@ -108,7 +108,7 @@ def _train(
     world: World,
 ) -> None:
     tile_settings = TileSettings.of(settings, found.face_length(settings))
-    recaptures = recaptures_of(settings, found)
+    recaptures = recaptures_of(settings, found, world.size)
     wanted = [(tile, recaptures) for tile in found.training] + [(t, 0) for t in found.validation]
     tiles = cached_tiles(wanted, settings.labels, tile_settings, cache, world)
     training = tiles[: len(found.training)]

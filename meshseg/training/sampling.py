@@ -79,7 +79,7 @@ class WindowSampler:
         found: dict[int, _Example] = {}
         for (tile, turn), numbers in by_tile.items():
             captures, random = self.tiles[tile], np.random.default_rng([self.seed, 2, tile, turn])
-            capture = captures[random.integers(len(captures))]
+            capture = captures[int(random.integers(len(captures)))]
             found.update(zip(numbers, self._examples_of(capture, numbers), strict=True))
         return [_joined([found[number] for number in batch]) for batch in batches]
 

@@ -69,8 +69,11 @@ def _regularised(settings: Settings, found: Survey) -> Settings:
     )
 
 
-def recaptures_of(settings: Settings, found: Survey) -> int:
+def recaptures_of(settings: Settings, found: Survey, processes: int = 1) -> int:
     """Of each training tile. Much data has its own variety, and copies would fill the disk."""
     faces = sum(tile.label_counts.total() for tile in found.training)
     room = min(_MOST_RECAPTURED_FACES // faces, _MOST_RECAPTURED_TILES // len(found.training))
+    if settings.steps and settings.inputs.window_faces:  # a short run would not get round to them
+        windows = settings.steps * settings.recipe.batch_windows * processes
+        room = min(room, windows * settings.inputs.window_faces // faces)
     return min(settings.augmentation.recaptures, room)

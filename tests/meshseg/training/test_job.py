@@ -129,7 +129,7 @@ def test_a_fourth_channel_is_learned_from(tmp_path):
 
 def test_a_shared_cache_is_reused_until_labels_are_edited(towns, tmp_path):
     def cached_after(name):
-        meshseg.train(data, tmp_path / name, config=TINY, steps=1, cache=tmp_path / "cache")
+        meshseg.train(data, tmp_path / name, config=TINY, steps=8, cache=tmp_path / "cache")
         return {path.stat().st_ino for path in (tmp_path / "cache").iterdir()}
 
     data = shutil.copytree(towns, tmp_path / "data")

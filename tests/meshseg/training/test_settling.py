@@ -29,6 +29,12 @@ def test_more_data_gets_fewer_copies_less_noise_and_less_decay(
     assert (chosen.augmentation.feature_noise, chosen.recipe.weight_decay) == (noise, decay)
 
 
+@pytest.mark.parametrize(("steps", "processes", "copies"), [(5, 1, 0), (30, 1, 3), (30, 2, 6)])
+def test_a_short_run_gets_a_copy_for_each_pass_over_the_data(found, steps, processes, copies):
+    found = replace(found, training=[replace(found.training[0], label_counts=Counter({1: 40_000}))])
+    assert recaptures_of(settled(Settings(steps=steps), found), found, processes) == copies
+
+
 def test_given_values_stand_even_if_zero(found):
     none = {"augmentation": {"feature_noise": 0, "recaptures": 0}, "recipe": {"weight_decay": 0}}
     chosen = settled(overridden(Settings(), none), found)

@@ -21,7 +21,7 @@ _MISSING: dict[int, dict[str, dict[str, Any]]] = {
 }
 # And the other values in which its presets differ from the next version's.
 _PRESETS: dict[tuple[int, PresetName], dict[str, Any]] = {
-    (2, "small"): {"recipe": {"weight_decay": 0.2}},
+    (2, "small"): {"recipe": {"weight_decay": 0.2}, "transformer": {"branch_width": 32}},
     (2, "base"): {"recipe": {"learning_rate": 1e-3, "weight_decay": 0.05, "averaged_share": 0.1}},
     (1, "small"): {
         "inputs": {"window_faces": 512},

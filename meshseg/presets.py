@@ -11,7 +11,7 @@ _SMALL: Changes = {
         "width": 64,
         "depth": 3,
         "heads": 2,
-        "branch_width": 32,
+        "branch_width": 64,
         "texture_heads": 4,
         "dropout": 0.0,
         "neighbour_mixing": True,
@@ -30,7 +30,7 @@ _SMALL: Changes = {
 _BASE: Changes = {
     "inputs": {"window_faces": 2048, "faces_per_cluster": 128, "max_texels": 64},
     "recipe": {"epochs": 200, "min_steps": 3000},
-    "transformer": {"width": 128, "depth": 6, "branch_width": 64, "dropout": 0.1},
+    "transformer": {"width": 128, "depth": 6, "dropout": 0.1},
     "mamba": {"widths": (128, 128, 64), "state": 16, "expansion": 2, "texture_width": 64},
 }
 

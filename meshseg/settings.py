@@ -83,7 +83,7 @@ class InputSettings:
 class AugmentationSettings:
     """Random changes to the training tiles and to each window."""
 
-    recaptures: int = 8
+    recaptures: int = 16
     """Most copies of each tile to add, with other light, colour and height. Big data gets fewer."""
     tilt: float = 0.0
     """Largest rotation about each of the three axes, in degrees."""

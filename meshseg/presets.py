@@ -34,6 +34,11 @@ _BASE: Changes = {
     "mamba": {"widths": (128, 128, 64), "state": 16, "expansion": 2, "texture_width": 64},
 }
 
+_BASE_OF: dict[ModelName, Changes] = {
+    "transformer": {"recipe": {"learning_rate": 1e-3}},  # six blocks do not train at `small`'s rate
+    "mamba": {},
+}
+
 _EITHER_PAPER: Changes = {
     "inputs": {
         "features": "paper",
@@ -99,7 +104,11 @@ _PAPERS: dict[ModelName, Changes] = {
 
 def preset_settings(model: ModelName = Settings.model, preset: PresetName = "small") -> Settings:
     """The settings of `preset`. The networks' own defaults are their papers'."""
-    layers = {"small": [_SMALL], "base": [_SMALL, _BASE], "paper": [_EITHER_PAPER, _PAPERS[model]]}
+    layers = {
+        "small": [_SMALL],
+        "base": [_SMALL, _BASE, _BASE_OF[model]],
+        "paper": [_EITHER_PAPER, _PAPERS[model]],
+    }
     settings = Settings(model=model, preset=preset)
     for changes in layers[preset]:
         settings = overridden(settings, changes)

@@ -56,13 +56,9 @@ class WindowSampler:
         settings: Settings,
     ) -> None:
         assert settings.inputs.window_faces is not None
-        self.tiles, self.window_faces, self.seed = (
-            tiles,
-            settings.inputs.window_faces,
-            settings.seed,
-        )
+        self.tiles, self.seed = tiles, settings.seed
+        self.window_faces = settings.inputs.window_faces
         self.rare_class_power = settings.recipe.rare_class_power
-        self.recaptured = any(len(captures) > 1 for captures in tiles)
         self.class_ids = np.array(class_ids)
         windows = [math.ceil(count / self.window_faces) for count in labelled_faces]
         self.epoch = np.repeat(np.arange(len(tiles)), windows)
@@ -74,8 +70,8 @@ class WindowSampler:
             epoch, place = divmod(number, len(self.epoch))
             if epoch not in epochs:
                 epochs[epoch] = np.random.default_rng([self.seed, 0, epoch]).permutation(self.epoch)
-            turn = number // (_WINDOWS_A_CAPTURE * len(self.tiles))
-            by_tile[epochs[epoch][place], turn if self.recaptured else 0].append(number)
+            tile, turn = epochs[epoch][place], number // (_WINDOWS_A_CAPTURE * len(self.tiles))
+            by_tile[tile, turn if len(self.tiles[tile]) > 1 else 0].append(number)
         found: dict[int, _Example] = {}
         for (tile, turn), numbers in by_tile.items():
             captures, random = self.tiles[tile], np.random.default_rng([self.seed, 2, tile, turn])

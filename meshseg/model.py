@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from meshseg.errors import InputError
+from meshseg.face_classifier import FaceClassifier, softmax
 from meshseg.formats import read_mesh
 from meshseg.mesh.classes import ClassTable
 from meshseg.mesh.decoding import decoding_ahead
@@ -17,6 +18,7 @@ from meshseg.mesh.mesh import Mesh
 from meshseg.mesh.texels import has_appearance
 from meshseg.preparation import geometry
 from meshseg.preparation.batch import Batch, make_batch
+from meshseg.preparation.features import standardised
 from meshseg.preparation.orientation import expected_up
 from meshseg.preparation.tile import Tile, TileSettings, prepare_tile
 from meshseg.preparation.windows import Windows, covering_windows, cut_windows
@@ -30,7 +32,6 @@ if TYPE_CHECKING:
     import trimesh
 
 UNLABELLED = LabelSource(labels_from="none")
-_FEATURE_LIMIT = 8  # standard deviations
 _BYTES_PER_FACE_AND_WIDTH = 64  # 16 float32 rows alive at once
 _CPU_MEMORY = 0.07  # GB; larger batches only fall out of the caches
 _GPU_MEMORY = 8.0
@@ -55,13 +56,21 @@ class Prediction:
 
 
 class Model(nn.Module):
-    """A network, its settings and classes, and the scales measured on its training data."""
+    """A network, its settings and classes, and the scales measured on its training data.
+
+    With `classifier_features`, it also has a face classifier that reads so many.
+    """
 
     feature_mean: Tensor
     feature_scale: Tensor
 
     def __init__(
-        self, settings: Settings, classes: ClassTable, face_length: float, features: int
+        self,
+        settings: Settings,
+        classes: ClassTable,
+        face_length: float,
+        features: int,
+        classifier_features: int = 0,
     ) -> None:
         super().__init__()
         self.settings, self.classes, self.face_length = settings, classes, face_length
@@ -74,6 +83,10 @@ class Model(nn.Module):
             self.network = MambaMeshSegNet(settings.mamba, **sizes)
         self.register_buffer("feature_mean", torch.zeros(features))
         self.register_buffer("feature_scale", torch.ones(features))
+        self.classifier = None
+        if classifier_features:
+            share = settings.recipe.classifier_share or 0.0
+            self.classifier = FaceClassifier(classifier_features, len(classes), share)
 
     @property
     def device(self) -> torch.device:
@@ -93,10 +106,7 @@ class Model(nn.Module):
         inputs = batch.inputs
         if inputs.features.device != self.device:
             inputs = inputs.to(self.device)
-        features = torch.addcmul(
-            -self.feature_mean * self.feature_scale, inputs.features, self.feature_scale
-        )
-        features = features.clamp_(-_FEATURE_LIMIT, _FEATURE_LIMIT)
+        features = standardised(inputs.features, self.feature_mean, self.feature_scale)
         if noise is not None:
             windows = segment_ids(batch.window_rows, len(features))
             gain, offset = noise.to(features.device).index_select(0, windows).unbind(1)
@@ -151,7 +161,17 @@ class Model(nn.Module):
 
     @torch.inference_mode()
     def predict_tile(self, tile: Tile, memory: float | None = None) -> Tensor:
-        """Probabilities [F, classes] in the tile's order, blended over overlapping windows."""
+        """Probabilities [F, classes] in the tile's order."""
+        tile = tile.to(self._preparing_device)
+        probabilities = self.network_probabilities(tile, memory)
+        if self.classifier is None:
+            return probabilities
+        share = float(self.classifier.share)
+        return self.classifier.blend_(probabilities, tile, self.settings.inputs, share)
+
+    @torch.inference_mode()
+    def network_probabilities(self, tile: Tile, memory: float | None = None) -> Tensor:
+        """The same from the network alone, blended over overlapping windows."""
         self.eval()
         tile, size = tile.to(self._preparing_device), self.settings.inputs.window_faces or len(tile)
         blended = tile.positions.new_zeros(len(tile), len(self.classes))
@@ -161,7 +181,7 @@ class Model(nn.Module):
             with torch.autocast("cuda", torch.bfloat16, enabled=self.device.type == "cuda"):
                 logits = self(batch).to(blended.device)
             # A window that holds no sample has only this floor to say.
-            probabilities = batch.to_faces(_softmax(logits.float())).clamp_(min=1e-20)
+            probabilities = batch.to_faces(softmax(logits.float())).clamp_(min=1e-20)
             _add_rows(blended, faces.flatten(), probabilities.mul_(weights.view(-1, 1)))
         return blended.div_(blended.sum(dim=1, keepdim=True))
 
@@ -175,11 +195,6 @@ class Model(nn.Module):
         tokens = size * (1 if tile.barycentric is None else len(tile.barycentric) / len(tile))
         budget = 1e9 * (memory or (_GPU_MEMORY if self.device.type == "cuda" else _CPU_MEMORY))
         return max(1, int(budget / (tokens * width * _BYTES_PER_FACE_AND_WIDTH)))
-
-
-def _softmax(logits: Tensor) -> Tensor:
-    """Along the classes, with the tokens innermost: few classes fill no vector register."""
-    return logits.T.softmax(dim=0).T
 
 
 def _add_rows(total: Tensor, rows: Tensor, values: Tensor) -> None:

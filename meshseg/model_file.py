@@ -56,6 +56,7 @@ def load(path: str | Path, device: str | torch.device | None = None) -> Model:
                 ClassTable.from_list(description["classes"]),
                 description["face_length"],
                 len(tensors["feature_mean"]),
+                len(tensors.get("classifier.feature_mean", ())),
             )
         model.load_state_dict(tensors)
     except InputError:

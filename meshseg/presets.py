@@ -65,6 +65,7 @@ _EITHER_PAPER: Changes = {
         "warm_up": 0.0,
         "gradient_clip": None,
         "rare_class_power": 0.0,
+        "classifier_share": 0.0,
         "label_smoothing": 0.0,
         "average_weights": False,
         "validations": 200,

@@ -144,6 +144,8 @@ class RecipeSettings:
     """Validate and save a moving average of the weights."""
     averaged_share: float = 0.4
     """About how far back that average reaches, as a share of the steps so far."""
+    classifier_share: float | None = None
+    """The face classifier's largest weight in a prediction. By default it falls with more data."""
     select_by: Literal[
         "area.miou", "area.oa", "area.mf1", "faces.miou", "faces.oa", "faces.mf1"
     ] = "area.miou"
@@ -169,6 +171,7 @@ class RecipeSettings:
             label_smoothing=self.label_smoothing,
             averaged_share=self.averaged_share,
             rare_class_power=self.rare_class_power,
+            classifier_share=self.classifier_share or 0,
         )
         _require_within(
             0,
@@ -216,6 +219,8 @@ class Settings:
             raise InputError("give --steps or --minutes, not both")
         if self.inputs.sample_spacing is not None and self.model != "mamba":
             raise InputError("inputs.sample_spacing is a setting of --model mamba")
+        if self.recipe.classifier_share and self.inputs.features != "local":
+            raise InputError("recipe.classifier_share needs `local` features")
 
 
 def overridden(settings: Section, changes: Mapping[str, Any]) -> Section:

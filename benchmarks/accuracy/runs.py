@@ -110,6 +110,7 @@ def _network(run: Run, data: Data, out: Path) -> tuple[Labeller, dict[str, Any]]
         "device": torch.cuda.get_device_name(device) if device.type == "cuda" else "cpu",
         "steps": last["step"],
         "seconds": last["seconds"],
+        "classifier_share": 0 if model.classifier is None else float(model.classifier.share),
         "settings": asdict(model.settings),
     }
 

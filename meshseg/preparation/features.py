@@ -11,6 +11,8 @@ from meshseg.preparation.surface import Edges, Surface, dot, sorted_triples, tri
 from meshseg.preparation.windows import Windows
 from meshseg.settings import InputSettings
 
+_FEATURE_LIMIT = 8  # standard deviations
+
 
 def paper_face_features(surface: Surface, edges: Edges) -> Tensor:
     """[F,16]: 9 corner coordinates, the normal, the area and the angle across each edge."""
@@ -25,16 +27,30 @@ def local_face_features(
     Nothing depends on where the face is, or on which of its corners comes first. The columns `more`
     are put last.
     """
+    blocks = [_side_by_side(_shape_features(surface, edges))] if settings.shape else []
+    blocks += surroundings_features(
+        windows.shape_context, windows.color_context, windows.color_spread, settings
+    )
+    return torch.cat([*blocks, *(columns.contiguous() for columns in more)], dim=1)
+
+
+def surroundings_features(
+    shape: Tensor | None, color: Tensor | None, spread: Tensor | None, settings: InputSettings
+) -> list[Tensor]:
+    """Blocks of float32 columns, from the arrays of `Surroundings`."""
     blocks = []
     if settings.shape:
-        assert windows.shape_context is not None
-        blocks += [_side_by_side(_shape_features(surface, edges)), windows.shape_context.float()]
-    if windows.color_context is not None:
-        context = _faces_innermost(windows.color_context)
-        blocks.append(_side_by_side(_color_features(context, settings.channels)))
-    if windows.color_spread is not None:
-        blocks.append(windows.color_spread.float())
-    return torch.cat([*blocks, *(columns.contiguous() for columns in more)], dim=1)
+        assert shape is not None
+        blocks.append(shape.float())
+    if color is not None:
+        blocks.append(_side_by_side(_color_features(_faces_innermost(color), settings.channels)))
+    if spread is not None:
+        blocks.append(spread.float())
+    return blocks
+
+
+def standardised(features: Tensor, mean: Tensor, scale: Tensor) -> Tensor:
+    return torch.addcmul(-mean * scale, features, scale).clamp_(-_FEATURE_LIMIT, _FEATURE_LIMIT)
 
 
 def _faces_innermost(values: Tensor) -> Tensor:

@@ -17,6 +17,7 @@ from meshseg.preparation.tile import TileSettings
 from meshseg.presets import implied_model, preset_settings
 from meshseg.settings import Settings, overridden
 from meshseg.training.cache import cached_tiles
+from meshseg.training.classifier_fit import fit_classifier
 from meshseg.training.fitting import fit
 from meshseg.training.learner import Learner
 from meshseg.training.monitor import Monitor
@@ -118,6 +119,10 @@ def _train(
     model = fresh_model(settings, found, sampler)
     if source is not None:
         adopt_weights(model, source)
+    seconds = 0.0
+    if model.classifier is not None and not world.once(run.checkpoint.exists):
+        seconds = fit_classifier(model.classifier, sampler, found, settings, world)
     learner = Learner(model, sampler, found.class_counts(), world)
+    learner.status.seconds = seconds  # a checkpoint brings its own
     with progress_bar(world.is_first) as progress:
         fit(learner, Monitor(learner, run, validation, found.ignored, progress), run.checkpoint)

@@ -102,7 +102,7 @@ class Learner(LightningModule):
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         decayed: dict[bool, list[Tensor]] = {True: [], False: []}
-        for name, parameter in self.model.named_parameters():
+        for name, parameter in self.model.network.named_parameters():
             decayed[parameter.dim() > 1 and name.endswith("weight")].append(parameter)
         groups: list[dict[str, Any]] = [
             {"params": decayed[True]},

@@ -12,30 +12,13 @@ from rich.progress import Progress
 
 from meshseg import model_file
 from meshseg.console import note
-from meshseg.distributed import World
 from meshseg.errors import MeshsegError
-from meshseg.model import Model, Prediction
 from meshseg.preparation.tile import Tile
-from meshseg.scores import Confusion
 from meshseg.training.learner import Learner
 from meshseg.training.run_folder import RunFolder
+from meshseg.training.validation import selection_score, validate
 
 _SECONDS_BETWEEN_CHECKPOINTS = 120
-
-
-def validate(
-    model: Model, tiles: Sequence[Tile], ignored: Sequence[int], world: World
-) -> dict[str, Any]:
-    """Scores of `model`, predicting as it will for users. Each tile goes to one process."""
-
-    def confusion_of(tile: Tile) -> Confusion:
-        assert tile.labels is not None and tile.areas is not None
-        confusion = Confusion()
-        labels = Prediction(model.predict_tile(tile).cpu().numpy(), model.classes).labels
-        confusion.add(tile.labels.numpy(), labels, tile.areas.double().numpy())
-        return confusion
-
-    return Confusion.pooled(world.map(confusion_of, tiles)).scores(model.classes, ignored)
 
 
 class Monitor(Callback):
@@ -104,7 +87,6 @@ class Monitor(Callback):
     def _validate(self) -> None:
         learner, status = self.learner, self.learner.status
         scores = validate(learner.kept, self.tiles, self.ignored, self.world)
-        weighting, measure = learner.recipe.select_by.split(".")
         row = {
             "step": status.step,
             "progress": learner.progress,
@@ -113,7 +95,7 @@ class Monitor(Callback):
             "loss": statistics.fmean(status.losses or [0]),
             "faces": sum(entry["support"] for entry in scores["faces"]["classes"]),
             **{name: scores["area"][name] for name in ("oa", "miou", "mf1")},
-            "score": scores[weighting][measure],
+            "score": selection_score(scores, learner.recipe),
         }
         best = all(row["score"] >= earlier["score"] for earlier in status.history)
         status.history.append(row)

@@ -83,11 +83,11 @@ class WindowSampler:
         randoms = [np.random.default_rng([self.seed, 1, number]) for number in numbers]
         tried = np.stack([random.integers(len(tile), size=_CENTRES_TRIED) for random in randoms])
         seeds = [int(random.integers(2**62)) for random in randoms]
-        chosen = list(map(self._centre_among, self._targets(tile, tried), randoms))
+        chosen = list(map(self._centre_among, self.targets(tile, tried), randoms))
         centres = torch.from_numpy(tried[np.arange(len(tried)), chosen])
         faces, _ = windows_around(tile, centres, torch.arange(len(centres) + 1), self.window_faces)
         windows = separate_windows(cut_windows(tile, faces))
-        return zip(windows, self._targets(tile, faces.numpy()), seeds, strict=True)
+        return zip(windows, self.targets(tile, faces.numpy()), seeds, strict=True)
 
     def _centre_among(self, targets: np.ndarray, random: np.random.Generator) -> int:
         """Labelled faces race, and those of a class that few of them have run faster."""
@@ -95,7 +95,8 @@ class WindowSampler:
         slowness = np.bincount(targets + 1)[targets + 1] ** self.rare_class_power
         return int(np.where(targets >= 0, arrivals * slowness, np.inf).argmin())
 
-    def _targets(self, tile: Tile, faces: np.ndarray) -> np.ndarray:
+    def targets(self, tile: Tile, faces: np.ndarray) -> np.ndarray:
+        """Indices into the model's classes, -1 where ignored."""
         assert tile.labels is not None
         labels = tile.labels.numpy()[faces]
         places = np.searchsorted(self.class_ids, labels).clip(max=len(self.class_ids) - 1)

@@ -12,6 +12,7 @@ _LARGEST_OBJECT = 8192  # faces
 _WHOLE_TILE_MARGIN = 1.5  # tiles this much larger than the largest trained on still go in whole
 _TILE_NOISE, _RECAPTURED_NOISE, _OBJECT_NOISE, _FEW_TILES = 0.5, 0.25, 0.1, 16
 _MOST_DECAY, _LEAST_DECAY, _OBJECT_DECAY, _FEW_FACES = 1.5, 0.05, 0.2, 400_000
+_MOST_CLASSIFIER_SHARE, _LEAST_CLASSIFIER_SHARE = 0.7, 0.1
 _MOST_RECAPTURED_FACES, _MOST_RECAPTURED_TILES = 6_000_000, 1000
 
 
@@ -54,19 +55,23 @@ def settled(settings: Settings, found: Survey) -> Settings:
 
 
 def _regularised(settings: Settings, found: Survey) -> Settings:
-    """Noise and decay guard against learning the tiles by heart, which little data invites."""
+    """Guards against learning the tiles by heart, which little data invites."""
     inputs, changes = settings.inputs, settings.augmentation
     noise, decay = changes.feature_noise, settings.recipe.weight_decay
+    share, few = settings.recipe.classifier_share, min(1, _FEW_FACES / sum(found.class_counts()))
     if noise is None:
         most = _RECAPTURED_NOISE if changes.recaptures else _TILE_NOISE
         most = _OBJECT_NOISE if inputs.whole_objects and inputs.object_parts else most
         noise = round(most * min(1, math.sqrt(_FEW_TILES / len(found.training))), 3)
     if decay is None:
-        decay = max(_LEAST_DECAY, _MOST_DECAY * min(1, _FEW_FACES / sum(found.class_counts())))
+        decay = max(_LEAST_DECAY, _MOST_DECAY * few)
         decay = _OBJECT_DECAY if inputs.whole_objects else round(decay, 3)
-    return overridden(
-        settings, {"augmentation": {"feature_noise": noise}, "recipe": {"weight_decay": decay}}
-    )
+    if share is None:
+        share = round(_MOST_CLASSIFIER_SHARE * few, 3)
+        if share < _LEAST_CLASSIFIER_SHARE or inputs.whole_objects or inputs.features != "local":
+            share = 0.0
+    recipe = {"weight_decay": decay, "classifier_share": share}
+    return overridden(settings, {"augmentation": {"feature_noise": noise}, "recipe": recipe})
 
 
 def recaptures_of(settings: Settings, found: Survey, processes: int = 1) -> int:

@@ -28,7 +28,7 @@ def gradients(data, run, windows):
         return training_step(self, examples, index)
 
     def record(self, optimizer):
-        steps.append(torch.cat([p.grad.flatten() for p in self.model.parameters()]))
+        steps.append(torch.cat([p.grad.flatten() for p in self.model.network.parameters()]))
 
     # With a tiny rate the weights stay equal, so every step's gradients can be compared.
     config = tiny(recipe={"batch_windows": windows, "learning_rate": 1e-9})

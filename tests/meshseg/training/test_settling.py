@@ -11,22 +11,23 @@ from meshseg.training.settling import recaptures_of, settled
 
 
 @pytest.mark.parametrize(
-    ("tiles", "faces", "copies", "noise", "decay"),
+    ("tiles", "faces", "copies", "noise", "decay", "share"),
     [
-        (15, 25_000, Settings().augmentation.recaptures, 0.25, 1.5),
-        (10, 200_000, 3, 0.25, 0.3),
-        (64, 300_000, 0, 0.125, 0.05),
-        (400, 100, 2, 0.05, 1.5),
+        (15, 25_000, Settings().augmentation.recaptures, 0.25, 1.5, 0.7),
+        (10, 200_000, 3, 0.25, 0.3, 0.14),
+        (64, 300_000, 0, 0.125, 0.05, 0),
+        (400, 100, 2, 0.05, 1.5, 0.7),
     ],
 )
-def test_more_data_gets_fewer_copies_less_noise_and_less_decay(
-    found, tiles, faces, copies, noise, decay
+def test_more_data_gets_fewer_guards_against_learning_it_by_heart(
+    found, tiles, faces, copies, noise, decay, share
 ):
     tile = replace(found.training[0], label_counts=Counter({1: faces}))
     found = replace(found, training=[tile] * tiles)
     chosen = settled(Settings(), found)
     assert recaptures_of(chosen, found) == copies
     assert (chosen.augmentation.feature_noise, chosen.recipe.weight_decay) == (noise, decay)
+    assert chosen.recipe.classifier_share == share
 
 
 @pytest.mark.parametrize(("steps", "processes", "copies"), [(5, 1, 0), (30, 1, 3), (30, 2, 6)])
@@ -36,7 +37,8 @@ def test_a_short_run_gets_a_copy_for_each_pass_over_the_data(found, steps, proce
 
 
 def test_given_values_stand_even_if_zero(found):
-    none = {"augmentation": {"feature_noise": 0, "recaptures": 0}, "recipe": {"weight_decay": 0}}
+    recipe = {"weight_decay": 0, "classifier_share": 0}
+    none = {"augmentation": {"feature_noise": 0, "recaptures": 0}, "recipe": recipe}
     chosen = settled(overridden(Settings(), none), found)
     assert overridden(chosen, none) == chosen
 
@@ -52,3 +54,8 @@ def test_given_values_stand_even_if_zero(found):
 )
 def test_no_copies_are_made_where_they_would_change_nothing_of_use(found, settings):
     assert recaptures_of(settled(settings, found), found) == 0
+
+
+@pytest.mark.parametrize("inputs", [{"features": "paper"}, {"whole_objects": True}])
+def test_no_face_classifier_is_added_to_the_papers_features_or_to_whole_objects(found, inputs):
+    assert settled(overridden(Settings(), {"inputs": inputs}), found).recipe.classifier_share == 0

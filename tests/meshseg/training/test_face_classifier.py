@@ -1,0 +1,123 @@
+"""The classifier of single faces: its fit, its blend with the network, and validation's veto."""
+
+import copy
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+import meshseg
+from meshseg.distributed import World
+from meshseg.mesh.classes import ClassTable, LabelClass
+from meshseg.preparation.tile import TileSettings, prepare_tile
+from meshseg.town import TREE, WATER
+from meshseg.training import classifier_fit
+from meshseg.training.classifier_fit import scarcity
+from meshseg.training.validation import first_within_luck, validate
+from tests.support.towns import TINY, tiny, town, write_towns
+
+
+def with_share(model, share):
+    model = copy.deepcopy(model)
+    model.classifier.share.fill_(share)
+    return model
+
+
+def test_it_learns_the_town_alone(model):
+    assert np.mean(with_share(model, 1).predict(town(9)).labels == town(9).labels) > 0.85
+
+
+def test_a_prediction_is_the_weighted_mean_except_on_faces_without_texture(model):
+    bare = np.arange(len(town(9).faces)) % 7 == 0
+    mesh = replace(town(9), face_atlas=-bare.astype(np.int32))
+    network, blend, alone = (with_share(model, s).predict(mesh).probabilities for s in (0, 0.25, 1))
+    assert blend == pytest.approx(0.75 * network + 0.25 * alone, abs=1e-5)
+    assert np.array_equal((alone == network).all(axis=1), bare)
+
+
+def test_validation_drops_a_classifier_that_does_harm_and_keeps_one_that_helps(model):
+    def validated(spoiled):
+        settings = TileSettings.of(model.settings, model.face_length)
+        tile, changed = prepare_tile(town(9), settings, labelled=True), copy.deepcopy(model)
+        changed.get_submodule(spoiled).head.weight.data.neg_()
+        scores = validate(changed, [tile], [], World(torch.device("cpu")))
+        hits = np.mean(changed.predict(town(9)).labels == town(9).labels)
+        assert scores["faces"]["oa"] == pytest.approx(hits)
+        return float(changed.classifier.share)
+
+    assert validated("classifier") < 0.5 < validated("network")
+
+
+@pytest.mark.parametrize(
+    ("scores", "chosen"),
+    [([0.43, 0.44, 0.45], 0), ([0.4, 0.44, 0.45], 1), ([0.97, 0.98, 0.99], 2), ([1, 1, 1], 0)],
+)
+def test_a_small_lead_is_luck_only_beside_a_large_error(scores, chosen):
+    assert first_within_luck(scores) == chosen
+
+
+def test_a_class_is_scarce_however_much_of_it_one_tile_has():
+    assert scarcity([[500, 500, 0], [500, 500, 0], [0, 0, 5000]]).tolist() == [0, 0, 1]
+    assert scarcity([[500, 500, 0], [0, 0, 0]]).tolist() == [0, 0, 1]
+    assert scarcity([[150, 10]]).tolist() == [0, 0.5]
+
+
+@given(st.lists(st.lists(st.integers(0, 10**7), min_size=3, max_size=3).filter(any), min_size=1))
+def test_scarcity_is_a_share_whatever_the_counts(counts):
+    assert all(0 <= value <= 1 for value in scarcity(counts))
+
+
+def test_a_class_seen_in_one_tile_is_found_in_another_colour(tmp_path, monkeypatch):
+    def one_pond(mesh):
+        first = mesh.atlases[0].name == "town0"
+        return replace(mesh, labels=np.where((mesh.labels == WATER) & (not first), -1, mesh.labels))
+
+    def recall(name):
+        model = meshseg.train(data, tmp_path / name, config=TINY, steps=2)
+        return np.mean(with_share(model, 1).predict(murky).labels[murky.labels == WATER] == WATER)
+
+    data, pixels = write_towns(tmp_path / "data", one_pond), town(9).atlases[0].decode()
+    pixels[pixels[..., 2] > 1.5 * pixels[..., 0]] = (70, 50, 30)
+    murky = replace(town(9), atlases=[meshseg.Atlas.from_array("murky", pixels)])
+    monkeypatch.setattr(classifier_fit, "_steps", lambda settings: 300)
+    scattered = recall("scattered")
+    monkeypatch.setattr(classifier_fit, "_MOST_SCATTERED", 0)
+    assert scattered > recall("plain") + 0.15
+
+
+def test_fine_tuning_starts_from_the_given_classifier(model, tmp_path):
+    classes = ClassTable([LabelClass(7, "Tree"), LabelClass(20, "other")])
+    data = write_towns(
+        tmp_path / "data",
+        lambda m: replace(m, labels=np.where(m.labels == TREE, 7, 20), classes=classes),
+    )
+    tuned = meshseg.train(data, tmp_path / "run", from_model=model, steps=1).classifier
+    assert torch.allclose(tuned.first.weight, model.classifier.first.weight, atol=1e-3)
+    assert torch.allclose(tuned.head.weight[0], model.classifier.head.weight[TREE - 1], atol=1e-3)
+
+
+def test_fine_tuning_can_drop_or_add_the_classifier(model, towns, tmp_path):
+    def tuned(source, share):
+        changes = {"steps": 1, "recipe": {"classifier_share": share}}
+        return meshseg.train(towns, tmp_path / str(share), from_model=source, **changes)
+
+    without = tuned(model, 0)
+    assert without.classifier is None
+    assert tuned(without, 0.5).classifier is not None
+
+
+def test_it_leaves_the_networks_training_as_it_is(towns, tmp_path):
+    def weights(share):
+        config = tiny(recipe={"classifier_share": share, "validations": 1})
+        model = meshseg.train(towns, tmp_path / str(share), config=config, steps=3)
+        return torch.nn.utils.parameters_to_vector(model.network.parameters())
+
+    assert torch.equal(weights(0), weights(0.5))
+
+
+def test_it_is_refused_with_the_papers_features(towns, tmp_path):
+    with pytest.raises(meshseg.InputError, match="needs `local` features"):
+        meshseg.train(towns, tmp_path, preset="paper", recipe={"classifier_share": 0.5})

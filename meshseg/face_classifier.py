@@ -1,7 +1,7 @@
 """A small classifier of single faces, whose probabilities are blended with the network's.
 
 It sees only the statistics of a face's surroundings, so it can be fitted on faces drawn from all
-over the data. On a few tiles that carries over to new places better than whole windows do.
+over the data. That lets it be taught classes which only a few places show.
 """
 
 import torch
@@ -40,8 +40,10 @@ class FaceClassifier(nn.Module):
         self, probabilities: Tensor, tile: Tile, inputs: InputSettings, share: float
     ) -> Tensor:
         """Mix its own into the network's `probabilities` [F, classes], in the tile's order."""
+        if not share:
+            return probabilities
         tile = tile.to(probabilities.device)
-        for rows in chunks(probabilities) if share else ():
+        for rows in chunks(probabilities):
             features = face_features(tile, rows, inputs).to(self.share.device)
             logits = self(standardised(features, self.feature_mean, self.feature_scale))
             weights = probabilities.new_tensor(share)

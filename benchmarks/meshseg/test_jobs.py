@@ -14,6 +14,7 @@ import meshseg
 from benchmarks import measuring
 from benchmarks.terrain import write_terrain
 from meshseg.formats import write_labelled
+from meshseg.model_file import save
 
 each_model = pytest.mark.parametrize("model", ["transformer", "mamba"])
 
@@ -32,7 +33,11 @@ def model_file(tmp_path_factory, terrain_file, device):
     @functools.cache
     def path_of(model):
         run = tmp_path_factory.mktemp(model)
-        meshseg.train(terrain_file(8_000).parent, run, model=model, steps=1, device=str(device))
+        data = terrain_file(8_000).parent
+        trained = meshseg.train(data, run, model=model, steps=1, device=str(device))
+        # Validation may have switched the face classifier off, which would save its time.
+        trained.classifier.share.fill_(trained.settings.recipe.classifier_share)
+        save(trained, run / "model.safetensors")
         return run / "model.safetensors"
 
     return path_of

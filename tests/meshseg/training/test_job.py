@@ -20,8 +20,12 @@ def history(run):
     return json.loads((run / "history.json").read_text())
 
 
-def test_mamba_learns_the_town(towns, tmp_path, device):
-    model = meshseg.train(towns, tmp_path, config=TINY, model="mamba", steps=80, device=str(device))
+@pytest.mark.parametrize("network", ["transformer", "mamba"])
+def test_each_network_learns_the_town_alone(towns, tmp_path, device, network):
+    alone = tiny(recipe={"classifier_share": 0})
+    model = meshseg.train(
+        towns, tmp_path, config=alone, model=network, steps=80, device=str(device)
+    )
     assert np.mean(model.predict(town(9)).labels == town(9).labels) > 0.9
     assert (tmp_path / "curves.png").exists()
 
@@ -111,13 +115,14 @@ def test_vertex_colours_that_spell_the_labels_stop_training(tmp_path):
         meshseg.train(write_towns(tmp_path / "data", painted), tmp_path / "run", steps=1)
 
 
-def test_a_fourth_channel_is_learned_from(tmp_path):
+@pytest.mark.parametrize("classifier_share", [0, 1])
+def test_a_fourth_channel_is_learned_from(tmp_path, classifier_share):
     def infrared(mesh):
         pixels = mesh.atlases[0].decode()
         measured = np.dstack([np.full_like(pixels, 128), pixels[..., 2]])
         return replace(mesh, atlases=[meshseg.Atlas.from_array("infrared.png", measured)])
 
-    config = tiny(inputs={"channels": 4})
+    config = tiny(inputs={"channels": 4}, recipe={"classifier_share": classifier_share})
     model = meshseg.train(
         write_towns(tmp_path / "data", infrared), tmp_path / "run", config=config, steps=60
     )

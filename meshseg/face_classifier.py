@@ -36,17 +36,15 @@ class FaceClassifier(nn.Module):
         """Logits [F, classes], from standardised features."""
         return self.head(self.second(self.first(features, "gelu"), "gelu"))
 
-    def blend_(
-        self, probabilities: Tensor, tile: Tile, inputs: InputSettings, share: float
-    ) -> Tensor:
+    def blend_(self, probabilities: Tensor, tile: Tile, inputs: InputSettings) -> Tensor:
         """Mix its own into the network's `probabilities` [F, classes], in the tile's order."""
-        if not share:
+        if not self.share:
             return probabilities
         tile = tile.to(probabilities.device)
         for rows in chunks(probabilities):
             features = face_features(tile, rows, inputs).to(self.share.device)
             logits = self(standardised(features, self.feature_mean, self.feature_scale))
-            weights = probabilities.new_tensor(share)
+            weights = self.share.to(probabilities.device)
             if tile.color_context is not None:  # only the network is taught faces without texture
                 weights = weights * tile.color_context[rows, 0, -1:].float()
             probabilities[rows].lerp_(softmax(logits.float()).to(weights.device), weights)

@@ -166,8 +166,7 @@ class Model(nn.Module):
         probabilities = self.network_probabilities(tile, memory)
         if self.classifier is None:
             return probabilities
-        share = float(self.classifier.share)
-        return self.classifier.blend_(probabilities, tile, self.settings.inputs, share)
+        return self.classifier.blend_(probabilities, tile, self.settings.inputs)
 
     @torch.inference_mode()
     def network_probabilities(self, tile: Tile, memory: float | None = None) -> Tensor:

@@ -13,7 +13,7 @@ from meshseg.distributed import World
 from meshseg.face_classifier import FaceClassifier, face_features
 from meshseg.preparation.features import standardised
 from meshseg.settings import RecipeSettings, Settings
-from meshseg.training.learner import class_weights, learning_rate
+from meshseg.training.learner import adamw, class_weights, learning_rate
 from meshseg.training.sampling import WindowSampler
 from meshseg.training.survey import Survey
 from meshseg_models.losses import focal_loss
@@ -89,13 +89,9 @@ def _fit(
 ) -> None:
     recipe, steps = settings.recipe, _steps(settings)
     alpha = class_weights(found.class_counts(), recipe.class_weight_power)
-    counts = [[tile.label_counts[i] for i in found.classes.ids] for tile in found.training]
+    counts = [found.faces_by_class(tile) for tile in found.training]
     chances = torch.from_numpy(scarcity(counts)).clamp(max=_MOST_SCATTERED)
-    groups = [
-        {"params": [p for p in classifier.parameters() if p.dim() == rank], "weight_decay": decay}
-        for rank, decay in ((2, _DECAY), (1, 0.0))
-    ]
-    optimizer = torch.optim.AdamW(groups, fused=True)
+    optimizer = adamw(classifier, _DECAY)
     torch.manual_seed(settings.seed)
     for step in range(steps):
         for group in optimizer.param_groups:

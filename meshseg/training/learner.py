@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 from lightning.pytorch import LightningModule
-from torch import Tensor
+from torch import Tensor, nn
 
 from meshseg.distributed import World
 from meshseg.errors import MeshsegError
@@ -53,6 +53,18 @@ def class_weights(counts: Sequence[int], power: float) -> Tensor:
     """Frequency to the minus `power`; 0 for a class with no training face."""
     frequencies = torch.tensor(counts) / sum(counts)
     return frequencies.clamp(min=_RAREST_FREQUENCY).pow(-power) * (frequencies > 0)
+
+
+def adamw(module: nn.Module, weight_decay: float) -> torch.optim.AdamW:
+    """Only weight matrices decay."""
+    decayed: dict[bool, list[Tensor]] = {True: [], False: []}
+    for name, parameter in module.named_parameters():
+        decayed[parameter.dim() > 1 and name.endswith("weight")].append(parameter)
+    groups: list[dict[str, Any]] = [
+        {"params": decayed[True]},
+        {"params": decayed[False], "weight_decay": 0.0},
+    ]
+    return torch.optim.AdamW(groups, weight_decay=weight_decay, fused=True)
 
 
 class Learner(LightningModule):
@@ -101,15 +113,8 @@ class Learner(LightningModule):
             yield examples
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
-        decayed: dict[bool, list[Tensor]] = {True: [], False: []}
-        for name, parameter in self.model.network.named_parameters():
-            decayed[parameter.dim() > 1 and name.endswith("weight")].append(parameter)
-        groups: list[dict[str, Any]] = [
-            {"params": decayed[True]},
-            {"params": decayed[False], "weight_decay": 0.0},
-        ]
         assert self.recipe.weight_decay is not None
-        return torch.optim.AdamW(groups, weight_decay=self.recipe.weight_decay, fused=True)
+        return adamw(self.model.network, self.recipe.weight_decay)
 
     def configure_gradient_clipping(self, *args: Any, **kwargs: Any) -> None:
         # Lightning's own refuses a fused optimiser under mixed precision, even with no scaler.
@@ -175,7 +180,8 @@ class Learner(LightningModule):
         self.status.step += 1
         share = self.recipe.averaged_share if self.recipe.average_weights else 0
         pull = 1 / (1 + share * (self.status.step - 1))
-        torch._foreach_lerp_(list(self.kept.parameters()), list(self.model.parameters()), pull)
+        kept, trained = self.kept.network, self.model.network
+        torch._foreach_lerp_(list(kept.parameters()), list(trained.parameters()), pull)
         torch._foreach_copy_(list(self.kept.buffers()), list(self.model.buffers()))
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:

@@ -23,17 +23,20 @@ def validate(
     """
     classifier, recipe = model.classifier, model.settings.recipe
     most = recipe.classifier_share or 0.0
-    shares = [0.0] if classifier is None else [most, most / 2, 0.0]
+    fractions = [0.0] if classifier is None else [1.0, 0.5, 0.0]
+    if classifier is not None:
+        classifier.share.fill_(most)
 
     @torch.inference_mode()
     def confusions_of(tile: Tile) -> list[Confusion]:
         assert tile.labels is not None and tile.areas is not None
         blended = of_network = model.network_probabilities(tile)
-        confusions = [Confusion() for _ in shares]
-        for share, confusion in zip(shares, confusions, strict=True):
-            if classifier is not None:
-                blended = classifier.blend_(of_network.clone(), tile, model.settings.inputs, share)
-            labels = Prediction(blended.cpu().numpy(), model.classes).labels
+        if classifier is not None:
+            blended = classifier.blend_(of_network.clone(), tile, model.settings.inputs)
+        confusions = [Confusion() for _ in fractions]
+        for fraction, confusion in zip(fractions, confusions, strict=True):
+            probabilities = of_network.lerp(blended, fraction)
+            labels = Prediction(probabilities.cpu().numpy(), model.classes).labels
             confusion.add(tile.labels.numpy(), labels, tile.areas.double().numpy())
         return confusions
 
@@ -41,7 +44,7 @@ def validate(
     scores = [Confusion.pooled(parts).scores(model.classes, ignored) for parts in by_share]
     chosen = first_within_luck([selection_score(entry, recipe) for entry in scores])
     if classifier is not None:
-        classifier.share.fill_(shares[chosen])
+        classifier.share.fill_(most * fractions[chosen])
     return scores[chosen]
 
 

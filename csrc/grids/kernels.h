@@ -10,6 +10,7 @@ namespace meshseg::grids {
 constexpr int kBits = 21;  // of a key, for each axis
 constexpr int kCellsPerItem = 16;
 constexpr int kChannelLanes = 4;
+constexpr int kMostChannels = 8;  // in one pass
 
 // A block is `lines` lines of three cells along the last axis, and each line is one span of keys.
 struct FindSpans {
@@ -67,18 +68,18 @@ struct PoolSpans {
   double* out;
 
   MESHSEG_WORKER void operator()(int64_t item, int lane, int lanes) const {
-    for (int64_t first = 4 * lane; first < channels; first += 4 * lanes) {
-      const int64_t left = channels - first;
-      if (left >= 4) pool<4>(item, first);
-      if (left == 3) pool<3>(item, first);
-      if (left == 2) pool<2>(item, first);
-      if (left == 1) pool<1>(item, first);
-    }
+    // A lone lane takes more at once, because each pass mispredicts the ends of short spans.
+    const int width = lanes == 1 ? kMostChannels : kMostChannels / 2;
+    for (int64_t first = width * lane; first < channels; first += width * lanes)
+      pool<kMostChannels>(item, first, clamp<int64_t>(channels - first, 1, width));
   }
 
-  // `Width` channels, which stay in registers.
+  // `count` channels, at most `Width`, which stay in registers.
   template <int Width>
-  MESHSEG_WORKER void pool(int64_t item, int64_t first) const {
+  MESHSEG_WORKER void pool(int64_t item, int64_t first, int count) const {
+    if constexpr (Width > 1) {
+      if (count < Width) return pool<Width - 1>(item, first, count);
+    }
     double pooled[Width];
     for (double& value : pooled) value = Minimum ? INFINITY : 0;
     for (int64_t span = item * lines; span < (item + 1) * lines; ++span) {

@@ -21,8 +21,9 @@ def test_each_point_pools_the_points_at_most_one_cell_away(device, axes, backend
     assert torch.equal(minima, values.double().where(near, torch.inf).amin(1))
 
 
-def test_many_cells_match_the_reference():
-    grid, values = CellGrid.build(torch.randint(60, (99_000, 3))), torch.randn(99_000, 2)
+@pytest.mark.parametrize(("points", "channels"), [(99_000, 2), *((999, n) for n in range(1, 18))])
+def test_many_cells_and_any_channels_match_the_reference(points, channels):
+    grid, values = CellGrid.build(torch.randint(60, (points, 3))), torch.randn(points, channels)
     expected = pool_blocks(values, grid, backend="reference")
     torch.testing.assert_close(pool_blocks(values, grid), expected)
 

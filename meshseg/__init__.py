@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from meshseg.reproduction.job import reproduce as reproduce
     from meshseg.training.job import train as train
 
-__version__ = "0.4.0"
+__version__ = "0.5.0"
 
 _MODULES = {
     "Atlas": "mesh.atlas",

@@ -9,10 +9,11 @@ from typing import Any
 from meshseg.errors import InputError
 from meshseg.settings import PresetName, Settings, overridden
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 # For each earlier version, latest first: the settings that the next one added, with the values that
 # it behaves by.
 _MISSING: dict[int, dict[str, dict[str, Any]]] = {
+    4: {"recipe": {"color_vote": 0.0}},
     3: {"recipe": {"classifier_share": 0.0}},
     2: {"augmentation": {"recaptures": 0}, "recipe": {"rare_class_power": 0.0}},
     1: {

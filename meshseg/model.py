@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from meshseg.color_vote import ColorVote
 from meshseg.errors import InputError
 from meshseg.face_classifier import FaceClassifier, softmax
 from meshseg.formats import read_mesh
@@ -63,6 +64,7 @@ class Model(nn.Module):
 
     feature_mean: Tensor
     feature_scale: Tensor
+    vote_strength: Tensor | None
 
     def __init__(
         self,
@@ -83,6 +85,8 @@ class Model(nn.Module):
             self.network = MambaMeshSegNet(settings.mamba, **sizes)
         self.register_buffer("feature_mean", torch.zeros(features))
         self.register_buffer("feature_scale", torch.ones(features))
+        strength = settings.recipe.color_vote
+        self.register_buffer("vote_strength", torch.tensor(float(strength)) if strength else None)
         self.classifier = None
         if classifier_features:
             share = settings.recipe.classifier_share or 0.0
@@ -164,9 +168,11 @@ class Model(nn.Module):
         """Probabilities [F, classes] in the tile's order."""
         tile = tile.to(self._preparing_device)
         probabilities = self.network_probabilities(tile, memory)
-        if self.classifier is None:
+        if self.classifier is not None:
+            self.classifier.blend_(probabilities, tile, self.settings.inputs)
+        if not self.vote_strength:
             return probabilities
-        return self.classifier.blend_(probabilities, tile, self.settings.inputs)
+        return ColorVote(tile, self.face_length)(probabilities, float(self.vote_strength))
 
     @torch.inference_mode()
     def network_probabilities(self, tile: Tile, memory: float | None = None) -> Tensor:

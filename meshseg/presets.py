@@ -66,6 +66,7 @@ _EITHER_PAPER: Changes = {
         "gradient_clip": None,
         "rare_class_power": 0.0,
         "classifier_share": 0.0,
+        "color_vote": 0.0,
         "label_smoothing": 0.0,
         "average_weights": False,
         "validations": 200,

@@ -146,6 +146,8 @@ class RecipeSettings:
     """About how far back that average reaches, as a share of the steps so far."""
     classifier_share: float | None = None
     """The face classifier's largest weight in a prediction. By default it falls with more data."""
+    color_vote: float | None = None
+    """The most that nearby faces of like colour sway a label. By default, on for scenes."""
     select_by: Literal[
         "area.miou", "area.oa", "area.mf1", "faces.miou", "faces.oa", "faces.mf1"
     ] = "area.miou"
@@ -173,6 +175,7 @@ class RecipeSettings:
             rare_class_power=self.rare_class_power,
             classifier_share=self.classifier_share or 0,
         )
+        _require_within(0, 10, color_vote=self.color_vote or 0)
         _require_within(
             0,
             math.inf,
@@ -219,8 +222,9 @@ class Settings:
             raise InputError("give --steps or --minutes, not both")
         if self.inputs.sample_spacing is not None and self.model != "mamba":
             raise InputError("inputs.sample_spacing is a setting of --model mamba")
-        if self.recipe.classifier_share and self.inputs.features != "local":
-            raise InputError("recipe.classifier_share needs `local` features")
+        for name in ("classifier_share", "color_vote"):
+            if getattr(self.recipe, name) and self.inputs.features != "local":
+                raise InputError(f"recipe.{name} needs `local` features")
 
 
 def overridden(settings: Section, changes: Mapping[str, Any]) -> Section:

@@ -35,8 +35,9 @@ def model_file(tmp_path_factory, terrain_file, device):
         run = tmp_path_factory.mktemp(model)
         data = terrain_file(8_000).parent
         trained = meshseg.train(data, run, model=model, steps=1, device=str(device))
-        # Validation may have switched the face classifier off, which would save its time.
+        # Validation may have switched the classifier or the vote off, which would save time.
         trained.classifier.share.fill_(trained.settings.recipe.classifier_share)
+        trained.vote_strength.fill_(trained.settings.recipe.color_vote)
         save(trained, run / "model.safetensors")
         return run / "model.safetensors"
 

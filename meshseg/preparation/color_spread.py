@@ -26,12 +26,18 @@ def spread_terms(colors: Tensor, channels: int, heights: Tensor) -> Tensor:
     return terms
 
 
-def _terms(planes: Tensor, channels: int, heights: Tensor) -> Tensor:
+def tones(planes: Tensor, *more: Tensor) -> Tensor:
+    """Log brightness, greenness and blueness, from colours [C,F]; then `more` over brightness."""
     red, green, blue = planes[:3]
     light = (red + green + blue) / 3
-    shares = torch.stack([green - (red + blue) / 2, blue - red, planes[channels] + 0.004])
-    shares /= light + 0.1
-    values = torch.stack([(light + 0.05).log(), shares[0], shares[1], shares[2].log()])
+    values = torch.stack([(light + 0.05).log(), green - (red + blue) / 2, blue - red, *more])
+    values[1:] /= light + 0.1
+    return values
+
+
+def _terms(planes: Tensor, channels: int, heights: Tensor) -> Tensor:
+    values = tones(planes, planes[channels] + 0.004)
+    values[3].log_()
     terms = [torch.ones_like(heights), values, values**2, values[:1] ** 3, heights]
     return torch.cat([*terms, heights * values[:3]]).mul_(planes[-1])
 

@@ -13,6 +13,7 @@ _WHOLE_TILE_MARGIN = 1.5  # tiles this much larger than the largest trained on s
 _TILE_NOISE, _RECAPTURED_NOISE, _OBJECT_NOISE, _FEW_TILES = 0.5, 0.25, 0.1, 16
 _MOST_DECAY, _LEAST_DECAY, _OBJECT_DECAY, _FEW_FACES = 1.5, 0.05, 0.2, 400_000
 _MOST_CLASSIFIER_SHARE, _LEAST_CLASSIFIER_SHARE = 0.7, 0.1
+_COLOR_VOTE = 1.4
 _MOST_RECAPTURED_FACES, _MOST_RECAPTURED_TILES = 6_000_000, 1000
 
 
@@ -36,6 +37,9 @@ def settled(settings: Settings, found: Survey) -> Settings:
         window, batch = whole_tile, max(min(batch, 2), batch * window // largest)
     recapturable = inputs.features == "local" and not whole and (appearance or up != "none")
     recaptures = settings.augmentation.recaptures if recapturable else 0
+    vote = settings.recipe.color_vote
+    if vote is None:
+        vote = _COLOR_VOTE if inputs.features == "local" and not whole else 0.0
     changes: dict = {
         "up": up,
         "unit_area": mixed_sizes if settings.unit_area is None else settings.unit_area,
@@ -45,7 +49,7 @@ def settled(settings: Settings, found: Survey) -> Settings:
             "window_faces": window or whole_tile,
         },
         "augmentation": {"recaptures": recaptures},
-        "recipe": {"batch_windows": batch},
+        "recipe": {"batch_windows": batch, "color_vote": vote if appearance else 0.0},
     }
     if not appearance:
         changes |= {"transformer": {"texture": "none"}, "mamba": {"texture_heads": 0}}

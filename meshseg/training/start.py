@@ -50,7 +50,7 @@ def adopt_weights(model: Model, source: Model) -> None:
     new_rows, old_rows = _shared_classes(model.classes, source.classes)
     last_layer = [name for name, _ in model.named_modules() if name.startswith("network.head")][-1]
     both = model.classifier is not None and source.classifier is not None
-    left_out = "classifier.share" if both else "classifier."
+    left_out = ("vote_strength", "classifier.share" if both else "classifier.")
     for name in sorted(state.keys() | earlier.keys()):
         if name.startswith(left_out):
             continue

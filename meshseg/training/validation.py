@@ -1,17 +1,22 @@
-"""Scoring a model on the validation tiles, and checking that its face classifier does no harm."""
+"""Scoring a model on the validation tiles, and checking that its classifier and vote do no harm."""
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterator, Sequence
 from typing import Any
 
+import numpy as np
 import torch
+from torch import Tensor
 
+from meshseg.color_vote import ColorVote
 from meshseg.distributed import World
-from meshseg.model import Model, Prediction
+from meshseg.model import Model
 from meshseg.preparation.tile import Tile
 from meshseg.scores import Confusion
 from meshseg.settings import RecipeSettings
 
-_LUCK = 0.06  # the share of its error by which a blend may trail another on a few tiles, by chance
+# The share of its error by which a setting may trail a weaker one on a few tiles, by chance.
+_CLASSIFIER_LUCK, _VOTE_LUCK = 0.06, 0.02
 
 
 def validate(
@@ -19,33 +24,61 @@ def validate(
 ) -> dict[str, Any]:
     """Scores of `model`, predicting as it will for users. Each tile goes to one process.
 
-    This also sets the face classifier's share: the settings', or half or none of it.
+    This also sets the face classifier's share and the colour vote's strength: each is the
+    settings', or half or none of it.
     """
-    classifier, recipe = model.classifier, model.settings.recipe
-    most = recipe.classifier_share or 0.0
-    fractions = [0.0] if classifier is None else [1.0, 0.5, 0.0]
-    if classifier is not None:
-        classifier.share.fill_(most)
+    recipe, ids = model.settings.recipe, np.array(model.classes.ids)
+    shares = _tried(None if model.classifier is None else recipe.classifier_share)
+    strengths = _tried(recipe.color_vote)
 
     @torch.inference_mode()
     def confusions_of(tile: Tile) -> list[Confusion]:
         assert tile.labels is not None and tile.areas is not None
-        blended = of_network = model.network_probabilities(tile)
-        if classifier is not None:
-            blended = classifier.blend_(of_network.clone(), tile, model.settings.inputs)
-        confusions = [Confusion() for _ in fractions]
-        for fraction, confusion in zip(fractions, confusions, strict=True):
-            probabilities = of_network.lerp(blended, fraction)
-            labels = Prediction(probabilities.cpu().numpy(), model.classes).labels
-            confusion.add(tile.labels.numpy(), labels, tile.areas.double().numpy())
+        confusions, areas = [], tile.areas.double().numpy()
+        for probabilities in _predictions(model, tile, shares, strengths):
+            confusions.append(Confusion())
+            confusions[-1].add(
+                tile.labels.numpy(), ids[probabilities.argmax(1).numpy(force=True)], areas
+            )
         return confusions
 
-    by_share = zip(*world.map(confusions_of, tiles), strict=True)
-    scores = [Confusion.pooled(parts).scores(model.classes, ignored) for parts in by_share]
-    chosen = first_within_luck([selection_score(entry, recipe) for entry in scores])
-    if classifier is not None:
-        classifier.share.fill_(most * fractions[chosen])
-    return scores[chosen]
+    def chosen(options: Sequence[tuple[float, float]], luck: float) -> tuple[float, float]:
+        return options[
+            first_within_luck([selection_score(scores[o], recipe) for o in options], luck)
+        ]
+
+    by_option = zip(*world.map(confusions_of, tiles), strict=True)
+    scores = {
+        option: Confusion.pooled(parts).scores(model.classes, ignored)
+        for option, parts in zip(itertools.product(shares, strengths), by_option, strict=True)
+    }
+    for_each_share = [chosen([(share, s) for s in strengths], _VOTE_LUCK) for share in shares]
+    share, strength = chosen(for_each_share, _CLASSIFIER_LUCK)
+    if model.classifier is not None:
+        model.classifier.share.fill_(share)
+    if model.vote_strength is not None:
+        model.vote_strength.fill_(strength)
+    return scores[share, strength]
+
+
+def _tried(most: float | None) -> list[float]:
+    return [most, most / 2, 0.0] if most else [0.0]
+
+
+def _predictions(
+    model: Model, tile: Tile, shares: Sequence[float], strengths: Sequence[float]
+) -> Iterator[Tensor]:
+    """Probabilities for each share and, within it, each strength. Both lists fall."""
+    blended = of_network = model.network_probabilities(tile)
+    tile = tile.to(of_network.device)
+    if model.classifier is not None:
+        model.classifier.share.fill_(shares[0])
+        blended = model.classifier.blend_(of_network.clone(), tile, model.settings.inputs)
+    vote = ColorVote(tile, model.face_length) if strengths[0] else None
+    for share in shares:
+        probabilities = of_network.lerp(blended, share and share / shares[0])
+        for strength in strengths:
+            yield vote(probabilities, strength) if vote else probabilities
 
 
 def selection_score(scores: dict[str, Any], recipe: RecipeSettings) -> float:
@@ -53,6 +86,6 @@ def selection_score(scores: dict[str, Any], recipe: RecipeSettings) -> float:
     return scores[weighting][measure]
 
 
-def first_within_luck(scores: Sequence[float]) -> int:
+def first_within_luck(scores: Sequence[float], luck: float) -> int:
     """The first of `scores`, out of 1, that is not clearly below the best."""
-    return next(n for n, score in enumerate(scores) if 1 - score <= (1 + _LUCK) * (1 - max(scores)))
+    return next(n for n, score in enumerate(scores) if 1 - score <= (1 + luck) * (1 - max(scores)))

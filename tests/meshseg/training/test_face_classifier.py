@@ -23,6 +23,7 @@ from tests.support.towns import TINY, tiny, town, write_towns
 def with_share(model, share):
     model = copy.deepcopy(model)
     model.classifier.share.fill_(share)
+    model.vote_strength.zero_()
     return model
 
 
@@ -56,7 +57,7 @@ def test_validation_drops_a_classifier_that_does_harm_and_keeps_one_that_helps(m
     [([0.43, 0.44, 0.45], 0), ([0.4, 0.44, 0.45], 1), ([0.97, 0.98, 0.99], 2), ([1, 1, 1], 0)],
 )
 def test_a_small_lead_is_luck_only_beside_a_large_error(scores, chosen):
-    assert first_within_luck(scores) == chosen
+    assert first_within_luck(scores, 0.06) == chosen
 
 
 def test_a_class_is_scarce_however_much_of_it_one_tile_has():
@@ -118,6 +119,7 @@ def test_it_leaves_the_networks_training_as_it_is(towns, tmp_path):
     assert torch.equal(weights(0), weights(0.5))
 
 
-def test_it_is_refused_with_the_papers_features(towns, tmp_path):
-    with pytest.raises(meshseg.InputError, match="needs `local` features"):
-        meshseg.train(towns, tmp_path, preset="paper", recipe={"classifier_share": 0.5})
+@pytest.mark.parametrize("name", ["classifier_share", "color_vote"])
+def test_it_and_the_vote_are_refused_with_the_papers_features(towns, tmp_path, name):
+    with pytest.raises(meshseg.InputError, match=f"{name} needs `local` features"):
+        meshseg.train(towns, tmp_path, preset="paper", recipe={name: 0.5})

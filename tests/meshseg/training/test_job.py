@@ -22,7 +22,7 @@ def history(run):
 
 @pytest.mark.parametrize("network", ["transformer", "mamba"])
 def test_each_network_learns_the_town_alone(towns, tmp_path, device, network):
-    alone = tiny(recipe={"classifier_share": 0})
+    alone = tiny(recipe={"classifier_share": 0, "color_vote": 0})
     model = meshseg.train(
         towns, tmp_path, config=alone, model=network, steps=80, device=str(device)
     )

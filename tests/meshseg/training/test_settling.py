@@ -37,7 +37,7 @@ def test_a_short_run_gets_a_copy_for_each_pass_over_the_data(found, steps, proce
 
 
 def test_given_values_stand_even_if_zero(found):
-    recipe = {"weight_decay": 0, "classifier_share": 0}
+    recipe = {"weight_decay": 0, "classifier_share": 0, "color_vote": 0}
     none = {"augmentation": {"feature_noise": 0, "recaptures": 0}, "recipe": recipe}
     chosen = settled(overridden(Settings(), none), found)
     assert overridden(chosen, none) == chosen
@@ -57,5 +57,6 @@ def test_no_copies_are_made_where_they_would_change_nothing_of_use(found, settin
 
 
 @pytest.mark.parametrize("inputs", [{"features": "paper"}, {"whole_objects": True}])
-def test_no_face_classifier_is_added_to_the_papers_features_or_to_whole_objects(found, inputs):
-    assert settled(overridden(Settings(), {"inputs": inputs}), found).recipe.classifier_share == 0
+def test_the_papers_features_and_whole_objects_get_no_classifier_and_no_vote(found, inputs):
+    recipe = settled(overridden(Settings(), {"inputs": inputs}), found).recipe
+    assert recipe.classifier_share == recipe.color_vote == 0

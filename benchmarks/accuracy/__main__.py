@@ -33,6 +33,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--seeds", type=int, nargs="+", default=[0, 1, 2], help="default 0 1 2")
     add("--models", nargs="*", choices=models, default=list(models), help="none: the forest alone")
     add("--ablations", action="store_true", help="add one seed of geometry only and texture only")
+    add("--folds", type=int, metavar="K", help="cross-validate train/ and validate/, without test/")
     add("--jobs", type=int, default=1, metavar="N", help="runs at once, sharing the threads")
     add("--results", type=Path, metavar="FILE", help="default results/accuracy-DATA.json")
     return parser
@@ -68,6 +69,9 @@ def _benchmark(options: argparse.Namespace) -> int:
     length = {"minutes": options.minutes} if options.steps is None else {"steps": options.steps}
     require_positive(jobs=options.jobs, **length)
     data, out, name = Data.read(options.data), options.out, options.data.resolve().name
+    if options.folds is not None:
+        out, name = out / f"{options.folds}-folds", f"{name}-{options.folds}-folds"
+        data = data.folded(options.folds, out)
     results = options.results or _RESULTS / f"accuracy-{name}.json"
     runs = plan(options.models, options.seeds, options.ablations, data.textured, **length)
     done = {outcome["digest"] for outcome in _finished(out, data)}

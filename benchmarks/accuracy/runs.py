@@ -2,8 +2,8 @@
 
 import json
 import time
-from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -11,6 +11,7 @@ import numpy as np
 import torch
 
 import meshseg
+from benchmarks.accuracy.folds import write_folds
 from meshseg.dataset import find_splits
 from meshseg.digest import digest_of, digest_of_files
 from meshseg.distributed import World, choose_device
@@ -37,6 +38,7 @@ class Data:
     found: Survey
     scored: dict[str, list[Path]]  # validate, and test if there is one
     digest: str
+    folds: tuple["Data", ...] = ()  # if there are any, only their test tiles are scored
 
     @classmethod
     def read(cls, folder: Path) -> "Data":
@@ -46,6 +48,12 @@ class Data:
             scored["test"] = test
         digests = [digest_of_files(meshseg.read_mesh(path).files) for path in test or ()]
         return cls(folder, found, scored, digest_of(found.digest, digests))
+
+    def folded(self, count: int, out: Path) -> "Data":
+        """For cross-validation over the training and validation tiles."""
+        tiles = sorted({tile.path for tile in (*self.found.training, *self.found.validation)})
+        folds = tuple(map(Data.read, write_folds(tiles, count, out)))
+        return replace(self, folds=folds, digest=digest_of(self.found.digest, count))
 
     @property
     def textured(self) -> bool:
@@ -97,9 +105,23 @@ def plan(
 
 def perform(run: Run, data: Data, out: Path, threads: int) -> dict[str, Any]:
     torch.set_num_threads(threads)
-    label, training = _forest(run, data) if run.method == "forest" else _network(run, data, out)
-    scores = {split: _scores(label, tiles, data.found) for split, tiles in data.scored.items()}
-    return {**asdict(run), "threads": torch.get_num_threads(), "training": training, **scores}
+    outcome = {**asdict(run), "threads": torch.get_num_threads()}
+    if not data.folds:
+        label, outcome["training"] = _trained(run, data, out)
+        for split, tiles in data.scored.items():
+            outcome[split] = _scores(dict.fromkeys(tiles, label), data.found)
+        return outcome
+    labellers, trainings = {}, []
+    for fold in data.folds:
+        label, training = _trained(run, fold, fold.folder.parent)
+        labellers |= dict.fromkeys(fold.scored["test"], label)
+        trainings.append(training)
+    outcome |= {"training": trainings[0], "later_folds": trainings[1:]}
+    return outcome | {"held_out": _scores(labellers, data.found)}
+
+
+def _trained(run: Run, data: Data, out: Path) -> tuple[Labeller, dict[str, Any]]:
+    return _forest(run, data) if run.method == "forest" else _network(run, data, out)
 
 
 def _network(run: Run, data: Data, out: Path) -> tuple[Labeller, dict[str, Any]]:
@@ -111,6 +133,7 @@ def _network(run: Run, data: Data, out: Path) -> tuple[Labeller, dict[str, Any]]
         "steps": last["step"],
         "seconds": last["seconds"],
         "classifier_share": 0 if model.classifier is None else float(model.classifier.share),
+        "vote_strength": float(model.vote_strength or 0),
         "settings": asdict(model.settings),
     }
 
@@ -124,9 +147,9 @@ def _forest(run: Run, data: Data) -> tuple[Labeller, dict[str, Any]]:
     return forest.label, {"device": "cpu", "seconds": seconds, **forest.facts}
 
 
-def _scores(label: Labeller, tiles: Sequence[Path], found: Survey) -> dict[str, Any]:
+def _scores(labellers: Mapping[Path, Labeller], found: Survey) -> dict[str, Any]:
     confusion, tables = Confusion(), {}
-    for path in tiles:
+    for path, label in labellers.items():
         mesh = meshseg.read_mesh(path)
         confusion.add(required_labels(mesh), label(mesh), mesh.areas())
         tables[mesh.name] = mesh.classes

@@ -18,7 +18,7 @@ _COLUMNS = {
 
 def markdown(outcomes: Sequence[Outcome]) -> str:
     """Percentages, as the mean and the sample standard deviation over seeds."""
-    splits = [split for split in ("validate", "test") if split in outcomes[0]]
+    splits = [split for split in ("validate", "test", "held_out") if split in outcomes[0]]
     return "\n\n".join("\n".join(_table(outcomes, split)) for split in splits)
 
 

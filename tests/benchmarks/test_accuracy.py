@@ -72,6 +72,34 @@ def test_the_forest_needs_both_inputs_and_finished_runs_are_kept(
     assert (len(in_this_process), len(results["runs"])) == (4, 1)  # other data, other outcomes
 
 
+def test_cross_validation_scores_each_tile_once_with_a_model_that_never_saw_it(
+    tmp_path, benchmark_on, in_this_process, monkeypatch
+):
+    def seed_of(path):
+        return int(path.stem[-1])
+
+    class Memory:
+        """Right on the tiles that it has not seen, and wrong on the others."""
+
+        def __init__(self, found, *args):
+            self.seen = {seed_of(tile.path) for tile in (*found.training, *found.validation)}
+            self.facts = {"trees": 0}
+
+        def label(self, mesh):
+            scored.append(seed_of(mesh.files[0]))
+            return mesh.labels + (scored[-1] in self.seen)
+
+    scored, splits = [], (("train", (0, 1, 2, 3)), ("validate", (4,)), ("test", (5,)))
+    data = write_towns(tmp_path / "towns", splits=splits)
+    monkeypatch.setattr(forest, "Forest", Memory)
+    for _ in range(2):
+        _, results = benchmark_on(data, "--folds", 3, "--models")
+    (run,) = results["runs"]
+    assert sorted(scored) == [0, 1, 2, 3, 4]
+    assert run["held_out"]["area"]["oa"] == pytest.approx(1) and "test" not in run
+    assert benchmark_on(data, "--folds", 6)[0] == 1
+
+
 def test_the_forest_subsamples_untextured_meshes(tmp_path, monkeypatch):
     monkeypatch.setattr(forest, "TREES", 5)
     monkeypatch.setattr(forest, "MAX_FACES", 1000)

@@ -68,7 +68,8 @@ def _in_own_process(run: Run, data: Data, out: Path, threads: int) -> Outcome:
 def _benchmark(options: argparse.Namespace) -> int:
     length = {"minutes": options.minutes} if options.steps is None else {"steps": options.steps}
     require_positive(jobs=options.jobs, **length)
-    data, out, name = Data.read(options.data), options.out, options.data.resolve().name
+    data = Data.read(options.data, with_test=options.folds is None)
+    out, name = options.out, options.data.resolve().name
     if options.folds is not None:
         out, name = out / f"{options.folds}-folds", f"{name}-{options.folds}-folds"
         data = data.folded(options.folds, out)

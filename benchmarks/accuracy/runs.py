@@ -2,7 +2,7 @@
 
 import json
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
@@ -17,6 +17,7 @@ from meshseg.digest import digest_of, digest_of_files
 from meshseg.distributed import World, choose_device
 from meshseg.mesh.classes import ClassTable
 from meshseg.mesh.mesh import required_labels
+from meshseg.migrations import FORMAT_VERSION
 from meshseg.presets import preset_settings
 from meshseg.scores import Confusion
 from meshseg.settings import Settings, overridden
@@ -41,10 +42,10 @@ class Data:
     folds: tuple["Data", ...] = ()  # if there are any, only their test tiles are scored
 
     @classmethod
-    def read(cls, folder: Path) -> "Data":
+    def read(cls, folder: Path, with_test: bool = True) -> "Data":
         found = survey(folder, Settings(), World(torch.device("cpu")))
         scored = {"validate": [tile.path for tile in found.validation]}
-        if test := find_splits(folder).get("test"):
+        if test := find_splits(folder).get("test") if with_test else None:
             scored["test"] = test
         digests = [digest_of_files(meshseg.read_mesh(path).files) for path in test or ()]
         return cls(folder, found, scored, digest_of(found.digest, digests))
@@ -109,15 +110,17 @@ def perform(run: Run, data: Data, out: Path, threads: int) -> dict[str, Any]:
     if not data.folds:
         label, outcome["training"] = _trained(run, data, out)
         for split, tiles in data.scored.items():
-            outcome[split] = _scores(dict.fromkeys(tiles, label), data.found)
+            outcome[split] = _scores([(label, tiles)], data.found)
         return outcome
-    labellers, trainings = {}, []
-    for fold in data.folds:
+    trainings = []
+
+    def of_fold(fold: Data) -> tuple[Labeller, list[Path]]:
         label, training = _trained(run, fold, fold.folder.parent)
-        labellers |= dict.fromkeys(fold.scored["test"], label)
         trainings.append(training)
-    outcome |= {"training": trainings[0], "later_folds": trainings[1:]}
-    return outcome | {"held_out": _scores(labellers, data.found)}
+        return label, fold.scored["test"]
+
+    scores = _scores(map(of_fold, data.folds), data.found)
+    return outcome | {"training": trainings[0], "later_folds": trainings[1:], "held_out": scores}
 
 
 def _trained(run: Run, data: Data, out: Path) -> tuple[Labeller, dict[str, Any]]:
@@ -126,6 +129,8 @@ def _trained(run: Run, data: Data, out: Path) -> tuple[Labeller, dict[str, Any]]
 
 def _network(run: Run, data: Data, out: Path) -> tuple[Labeller, dict[str, Any]]:
     folder, device = RunFolder(out / run.name), choose_device()
+    if folder.format_version() < FORMAT_VERSION:  # it would resume with that version's defaults
+        raise meshseg.InputError(f"{folder.path}: is from an earlier meshseg; give a new --out")
     model = meshseg.train(data.folder, folder.path, cache=out / "cache", **run.changes)
     last = json.loads(folder.history.read_bytes())[-1]
     return lambda mesh: model.predict(mesh).labels, {
@@ -147,12 +152,13 @@ def _forest(run: Run, data: Data) -> tuple[Labeller, dict[str, Any]]:
     return forest.label, {"device": "cpu", "seconds": seconds, **forest.facts}
 
 
-def _scores(labellers: Mapping[Path, Labeller], found: Survey) -> dict[str, Any]:
+def _scores(parts: Iterable[tuple[Labeller, list[Path]]], found: Survey) -> dict[str, Any]:
+    """Pooled over `parts`: each is a labeller and the tiles to give it."""
     confusion, tables = Confusion(), {}
-    for path, label in labellers.items():
-        mesh = meshseg.read_mesh(path)
-        confusion.add(required_labels(mesh), label(mesh), mesh.areas())
-        tables[mesh.name] = mesh.classes
+    for label, tiles in parts:
+        for mesh in map(meshseg.read_mesh, tiles):
+            confusion.add(required_labels(mesh), label(mesh), mesh.areas())
+            tables[mesh.name] = mesh.classes
     classes = ClassTable.merged(tables)
     scores = confusion.scores(classes, classes.ignored_ids(confusion.ids(), found.ignored))
     return {

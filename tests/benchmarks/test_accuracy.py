@@ -1,5 +1,7 @@
 import json
+import shutil
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -91,6 +93,7 @@ def test_cross_validation_scores_each_tile_once_with_a_model_that_never_saw_it(
 
     scored, splits = [], (("train", (0, 1, 2, 3)), ("validate", (4,)), ("test", (5,)))
     data = write_towns(tmp_path / "towns", splits=splits)
+    (data / "test/town5.ply").write_text("never opened")
     monkeypatch.setattr(forest, "Forest", Memory)
     for _ in range(2):
         _, results = benchmark_on(data, "--folds", 3, "--models")
@@ -98,6 +101,13 @@ def test_cross_validation_scores_each_tile_once_with_a_model_that_never_saw_it(
     assert sorted(scored) == [0, 1, 2, 3, 4]
     assert run["held_out"]["area"]["oa"] == pytest.approx(1) and "test" not in run
     assert benchmark_on(data, "--folds", 6)[0] == 1
+
+
+def test_an_earlier_versions_run_is_not_passed_off_as_this_ones(tmp_path):
+    saved, run = Path(__file__).parents[1] / "meshseg/saved", Run("mamba", "both", 0, steps=4)
+    shutil.copytree(saved / "v4/run", tmp_path / run.name)
+    with pytest.raises(meshseg.InputError, match="give a new --out"):
+        perform(run, Data.read(saved / "data"), tmp_path, torch.get_num_threads())
 
 
 def test_the_forest_subsamples_untextured_meshes(tmp_path, monkeypatch):

@@ -97,7 +97,7 @@ class Model(nn.Module):
         return self.feature_mean.device
 
     @property
-    def _preparing_device(self) -> torch.device:
+    def preparing_device(self) -> torch.device:
         """Where tiles and batches are made. That takes kernels, and float64."""
         return self.device if has_kernels(self.device) else torch.device("cpu")
 
@@ -134,8 +134,8 @@ class Model(nn.Module):
         """
         mesh = self.decoding_ahead(read_mesh(mesh, UNLABELLED))
         settings = self._tile_settings(mesh, scale, up)
-        with torch.inference_mode():
-            tile = prepare_tile(mesh, settings, device=self._preparing_device)
+        with torch.inference_mode(), torch.autocast(self.device.type, enabled=False):
+            tile = prepare_tile(mesh, settings, device=self.preparing_device)
             blended, order = self.predict_tile(tile, memory), tile.order
             del tile
             probabilities = torch.empty_like(blended).index_copy_(0, order.long(), blended)
@@ -166,7 +166,7 @@ class Model(nn.Module):
     @torch.inference_mode()
     def predict_tile(self, tile: Tile, memory: float | None = None) -> Tensor:
         """Probabilities [F, classes] in the tile's order."""
-        tile = tile.to(self._preparing_device)
+        tile = tile.to(self.preparing_device)
         probabilities = self.network_probabilities(tile, memory)
         if self.classifier is not None:
             self.classifier.blend_(probabilities, tile, self.settings.inputs)
@@ -178,7 +178,7 @@ class Model(nn.Module):
     def network_probabilities(self, tile: Tile, memory: float | None = None) -> Tensor:
         """The same from the network alone, blended over overlapping windows."""
         self.eval()
-        tile, size = tile.to(self._preparing_device), self.settings.inputs.window_faces or len(tile)
+        tile, size = tile.to(self.preparing_device), self.settings.inputs.window_faces or len(tile)
         blended = tile.positions.new_zeros(len(tile), len(self.classes))
         overlap, at_once = self.settings.inputs.overlap, self._at_once(tile, size, memory)
         for faces, weights in covering_windows(tile, size, overlap, at_once):

@@ -175,7 +175,7 @@ class RecipeSettings:
             rare_class_power=self.rare_class_power,
             classifier_share=self.classifier_share or 0,
         )
-        _require_within(0, 10, color_vote=self.color_vote or 0)
+        _require_within(0, 2, color_vote=self.color_vote or 0)
         _require_within(
             0,
             math.inf,

@@ -39,7 +39,8 @@ def settled(settings: Settings, found: Survey) -> Settings:
     recaptures = settings.augmentation.recaptures if recapturable else 0
     vote = settings.recipe.color_vote
     if vote is None:
-        vote = _COLOR_VOTE if inputs.features == "local" and not whole else 0.0
+        of_faces = inputs.features == "local" and inputs.sample_spacing is None
+        vote = _COLOR_VOTE if of_faces and not whole else 0.0
     changes: dict = {
         "up": up,
         "unit_area": mixed_sizes if settings.unit_area is None else settings.unit_area,

@@ -30,6 +30,8 @@ def validate(
     recipe, ids = model.settings.recipe, np.array(model.classes.ids)
     shares = _tried(None if model.classifier is None else recipe.classifier_share)
     strengths = _tried(recipe.color_vote)
+    if model.classifier is not None:
+        model.classifier.share.fill_(shares[0])
 
     @torch.inference_mode()
     def confusions_of(tile: Tile) -> list[Confusion]:
@@ -68,15 +70,14 @@ def _tried(most: float | None) -> list[float]:
 def _predictions(
     model: Model, tile: Tile, shares: Sequence[float], strengths: Sequence[float]
 ) -> Iterator[Tensor]:
-    """Probabilities for each share and, within it, each strength. Both lists fall."""
+    """Probabilities for each share and, within it, each strength. `model` has the first share."""
+    tile = tile.to(model.preparing_device)
     blended = of_network = model.network_probabilities(tile)
-    tile = tile.to(of_network.device)
     if model.classifier is not None:
-        model.classifier.share.fill_(shares[0])
         blended = model.classifier.blend_(of_network.clone(), tile, model.settings.inputs)
     vote = ColorVote(tile, model.face_length) if strengths[0] else None
     for share in shares:
-        probabilities = of_network.lerp(blended, share and share / shares[0])
+        probabilities = of_network.lerp(blended, share / shares[0]) if share else of_network
         for strength in strengths:
             yield vote(probabilities, strength) if vote else probabilities
 

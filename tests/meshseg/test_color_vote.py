@@ -22,20 +22,21 @@ SURE, DOUBTFUL = [0.9, 0.1], [0.4, 0.6]
 STRENGTH = 1.4
 
 
-def vote_of(colors, places=None, device="cpu"):
-    """Among faces of length 1 with these colours, this far along x."""
-    colors = torch.as_tensor(colors, dtype=torch.float16, device=device)
+def vote_of(colors, places=None, around=None, device="cpu"):
+    """Among faces of length 1 with these colours, this far along x, with those `around` them."""
+    levels = [torch.as_tensor(level) for level in (colors, around or colors)]
     positions = torch.zeros(3, len(colors), device=device)
     positions[0] = torch.tensor(places or 0)
     unread = dict.fromkeys(Tile.__dataclass_fields__)
-    context = colors[:, None].expand(-1, 4, -1)
+    context = torch.stack(levels, dim=1).to(device, torch.float16)
     return ColorVote(Tile(**unread | {"positions": positions, "color_context": context}), 1.0)
 
 
-def last_face(color, probabilities=DOUBTFUL, place=0, crowd=GREY):
-    """What becomes of one face among a hundred that are sure of class 0."""
-    vote = vote_of([crowd] * 100 + [color], [0] * 100 + [place])
-    return vote(torch.tensor([SURE] * 100 + [probabilities]), STRENGTH)[-1]
+def last_face(color, place=0, around=None, crowd=GREY):
+    """What becomes of one doubtful face among a hundred that are sure of class 0."""
+    colors = [crowd] * 100
+    vote = vote_of([*colors, color], [0] * 100 + [place], [*colors, around or color])
+    return vote(torch.tensor([SURE] * 100 + [DOUBTFUL]), STRENGTH)[-1]
 
 
 def test_a_doubtful_face_follows_nearby_faces_of_its_colour():
@@ -49,6 +50,18 @@ def test_faces_of_another_colour_or_far_away_have_no_say(other):
     assert last_face(**other)[1] > 0.6
 
 
+@pytest.mark.parametrize(
+    "half",
+    [
+        {"color": GREY, "around": GREEN},
+        {"color": GREEN, "around": GREY},
+        {"color": GREY, "place": 30},  # across a border of one grid
+    ],
+)
+def test_peers_in_either_grid_alone_have_a_smaller_say(half):
+    assert 0.5 < last_face(**half)[0] < last_face(GREY)[0]
+
+
 def test_faces_without_texture_neither_vote_nor_change():
     assert last_face(BLACK, crowd=BARE)[1] > 0.6
     assert last_face(BARE, crowd=BARE).tolist() == pytest.approx(DOUBTFUL)
@@ -59,7 +72,7 @@ def test_agreement_alone_adds_little_confidence():
     assert 0.6 <= voted[0, 1] < 0.65
 
 
-@given(st.integers(0, 2**31), st.integers(1, 12), st.floats(0, 10))
+@given(st.integers(0, 2**31), st.integers(1, 12), st.floats(0, 2))
 def test_the_result_is_probabilities_whatever_the_order_of_the_faces(seed, classes, strength):
     random = torch.Generator().manual_seed(seed)
     colors = torch.randint(2, (40, 4), generator=random)  # the most saturated, and bare faces

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 import safetensors.torch
 import trimesh
 
@@ -124,3 +125,9 @@ def test_a_newer_format_says_to_upgrade(tmp_path):
     safetensors.torch.save_file({}, tmp_path / "m", {"meshseg": json.dumps({"format_version": 99})})
     with pytest.raises(meshseg.InputError, match="upgrade"):
         meshseg.load(tmp_path / "m")
+
+
+def test_the_callers_autocast_does_not_change_a_prediction(model):
+    expected = model.predict(town(9)).probabilities
+    with torch.autocast("cpu", torch.bfloat16):
+        assert np.array_equal(model.predict(town(9)).probabilities, expected)

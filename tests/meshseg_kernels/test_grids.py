@@ -21,9 +21,16 @@ def test_each_point_pools_the_points_at_most_one_cell_away(device, axes, backend
     assert torch.equal(minima, values.double().where(near, torch.inf).amin(1))
 
 
-@pytest.mark.parametrize(("points", "channels"), [(99_000, 2), *((999, n) for n in range(1, 18))])
-def test_many_cells_and_any_channels_match_the_reference(points, channels):
-    grid, values = CellGrid.build(torch.randint(60, (points, 3))), torch.randn(points, channels)
+def test_any_number_of_channels_matches_the_reference(device):
+    grid = CellGrid.build(torch.randint(4, (30, 3), device=device))
+    for channels in range(1, 19):
+        values = torch.randn(30, channels, device=device)
+        expected = pool_blocks(values, grid, backend="reference")
+        torch.testing.assert_close(pool_blocks(values, grid), expected)
+
+
+def test_many_cells_match_the_reference():
+    grid, values = CellGrid.build(torch.randint(60, (99_000, 3))), torch.randn(99_000, 2)
     expected = pool_blocks(values, grid, backend="reference")
     torch.testing.assert_close(pool_blocks(values, grid), expected)
 

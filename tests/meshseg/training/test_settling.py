@@ -60,3 +60,9 @@ def test_no_copies_are_made_where_they_would_change_nothing_of_use(found, settin
 def test_the_papers_features_and_whole_objects_get_no_classifier_and_no_vote(found, inputs):
     recipe = settled(overridden(Settings(), {"inputs": inputs}), found).recipe
     assert recipe.classifier_share == recipe.color_vote == 0
+
+
+def test_samples_get_no_vote_because_they_do_not_show_which_faces_have_texture(found):
+    sampled = overridden(Settings(), {"inputs": {"sample_spacing": 0.5}})
+    assert settled(sampled, found).recipe.color_vote == 0
+    assert settled(Settings(), found).recipe.color_vote > 0

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import torch
 import safetensors.torch
+import torch
 import trimesh
 
 import meshseg

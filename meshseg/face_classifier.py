@@ -1,7 +1,7 @@
 """A small classifier of single faces, whose probabilities are blended with the network's.
 
 It sees only the statistics of a face's surroundings, so it can be fitted on faces drawn from all
-over the data. That lets it be taught classes which only a few places show.
+over the data, and has less to learn a place by.
 """
 
 import torch

@@ -3,7 +3,6 @@
 import copy
 import math
 import time
-from collections.abc import Sequence
 
 import numpy as np
 import torch
@@ -21,8 +20,6 @@ from meshseg_models.losses import focal_loss
 _MOST_STEPS, _STEPS_A_MINUTE = 1500, 1000  # a longer fit learns the tiles by heart
 _BATCH_FACES, _MOST_FACES = 1024, 1 << 19
 _DECAY, _NOISE, _HIDDEN_SHARE = 0.5, 0.25, 0.1
-_SCARCE_SHARE = 0.25  # of an even share of the faces
-_MOST_SCATTERED, _SCATTER, _DIRECTIONS = 0.5, 1.4, 256
 
 
 def fit_classifier(
@@ -70,27 +67,12 @@ def _drawn_faces(
     return torch.cat(features), torch.cat(targets)
 
 
-def scarcity(counts: Sequence[Sequence[int]]) -> np.ndarray:
-    """From faces [tiles, classes], 1 for a class that one tile has to itself, down to 0.
-
-    A class's richest tile is left out, if there are others: one lake, however large, says little
-    about the next.
-    """
-    table = np.array([row for row in counts if any(row)])
-    faces, totals = table.sum(axis=0), table.sum()
-    if len(table) > 1:
-        faces, totals = faces - table.max(axis=0), totals - table.sum(axis=1)[table.argmax(axis=0)]
-    return (1 - faces / totals * table.shape[1] / _SCARCE_SHARE).clip(min=0)
-
-
 @torch.enable_grad()
 def _fit(
     classifier: FaceClassifier, features: Tensor, targets: Tensor, found: Survey, settings: Settings
 ) -> None:
     recipe, steps = settings.recipe, _steps(settings)
     alpha = class_weights(found.class_counts(), recipe.class_weight_power)
-    counts = [found.faces_by_class(tile) for tile in found.training]
-    chances = torch.from_numpy(scarcity(counts)).clamp(max=_MOST_SCATTERED)
     optimizer = adamw(classifier, _DECAY)
     torch.manual_seed(settings.seed)
     for step in range(steps):
@@ -99,7 +81,7 @@ def _fit(
         rows = torch.randint(len(targets), (_BATCH_FACES,))
         truth, batch = targets[rows], features.index_select(0, rows)
         batch = standardised(batch, classifier.feature_mean, classifier.feature_scale)
-        logits = classifier(_noisy(batch, chances[truth]))
+        logits = classifier(_noisy(batch))
         losses = focal_loss(
             logits, truth, alpha=alpha, gamma=0, label_smoothing=recipe.label_smoothing
         )
@@ -108,14 +90,6 @@ def _fit(
         optimizer.zero_grad()
 
 
-def _noisy(features: Tensor, chances: Tensor) -> Tensor:
-    """All rows get a little noise, and each is scattered with its chance.
-
-    Scattering has the covariance of the whole data. It stands in for the places where a scarce
-    class was not seen, so that faces unlike any in training lean towards such a class.
-    """
-    (rows,) = (torch.rand(len(features)) < chances).nonzero(as_tuple=True)
-    distances = _SCATTER * torch.randn(len(rows), 1) / math.sqrt(_DIRECTIONS)
-    shifts = (distances * torch.randn(len(rows), _DIRECTIONS)) @ features[:_DIRECTIONS]
-    features = features.index_add(0, rows, shifts).add_(torch.randn_like(features), alpha=_NOISE)
+def _noisy(features: Tensor) -> Tensor:
+    features = features.add(torch.randn_like(features), alpha=_NOISE)
     return features.mul_(torch.rand_like(features).ge_(_HIDDEN_SHARE)).div_(1 - _HIDDEN_SHARE)

@@ -47,11 +47,8 @@ class Survey:
         splits = [[tile.digest for tile in tiles] for tiles in (self.training, self.validation)]
         return digest_of(splits, self.classes.ids)
 
-    def faces_by_class(self, tile: TileFacts) -> list[int]:
-        return [tile.label_counts[class_id] for class_id in self.classes.ids]
-
     def labelled_faces(self, tile: TileFacts) -> int:
-        return sum(self.faces_by_class(tile))
+        return sum(tile.label_counts[class_id] for class_id in self.classes.ids)
 
     def class_counts(self) -> list[int]:
         return [sum(tile.label_counts[i] for tile in self.training) for i in self.classes.ids]

@@ -22,7 +22,7 @@ def test_a_saved_model_predicts_what_it_did(path):
     assert np.mean(np.abs(probabilities - np.load(path.with_suffix(".npy"))) < 2e-3) > 0.98
 
 
-@pytest.mark.parametrize("version", ["v1", "v2", "v3", "v4"])
+@pytest.mark.parametrize("version", ["v1", "v2", "v3", "v4", "v5"])
 def test_a_saved_checkpoint_resumes(tmp_path, capsys, version):
     run = shutil.copytree(SAVED / version / "run", tmp_path / "run")
     meshseg.train(SAVED / "data", run, config=SAVED / version / "run.yaml")

@@ -6,18 +6,14 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
 
 import meshseg
 from meshseg.distributed import World
 from meshseg.mesh.classes import ClassTable, LabelClass
 from meshseg.preparation.tile import TileSettings, prepare_tile
-from meshseg.town import TREE, WATER
-from meshseg.training import classifier_fit
-from meshseg.training.classifier_fit import scarcity
+from meshseg.town import TREE
 from meshseg.training.validation import first_within_luck, validate
-from tests.support.towns import TINY, tiny, town, write_towns
+from tests.support.towns import tiny, town, write_towns
 
 
 def with_share(model, share):
@@ -58,35 +54,6 @@ def test_validation_drops_a_classifier_that_does_harm_and_keeps_one_that_helps(m
 )
 def test_a_small_lead_is_luck_only_beside_a_large_error(scores, chosen):
     assert first_within_luck(scores, 0.06) == chosen
-
-
-def test_a_class_is_scarce_however_much_of_it_one_tile_has():
-    assert scarcity([[500, 500, 0], [500, 500, 0], [0, 0, 5000]]).tolist() == [0, 0, 1]
-    assert scarcity([[500, 500, 0], [0, 0, 0]]).tolist() == [0, 0, 1]
-    assert scarcity([[150, 10]]).tolist() == [0, 0.5]
-
-
-@given(st.lists(st.lists(st.integers(0, 10**7), min_size=3, max_size=3).filter(any), min_size=1))
-def test_scarcity_is_a_share_whatever_the_counts(counts):
-    assert all(0 <= value <= 1 for value in scarcity(counts))
-
-
-def test_a_class_seen_in_one_tile_is_found_in_another_colour(tmp_path, monkeypatch):
-    def one_pond(mesh):
-        first = mesh.atlases[0].name == "town0"
-        return replace(mesh, labels=np.where((mesh.labels == WATER) & (not first), -1, mesh.labels))
-
-    def recall(name):
-        model = meshseg.train(data, tmp_path / name, config=TINY, steps=2)
-        return np.mean(with_share(model, 1).predict(murky).labels[murky.labels == WATER] == WATER)
-
-    data, pixels = write_towns(tmp_path / "data", one_pond), town(9).atlases[0].decode()
-    pixels[pixels[..., 2] > 1.5 * pixels[..., 0]] = (70, 50, 30)
-    murky = replace(town(9), atlases=[meshseg.Atlas.from_array("murky", pixels)])
-    monkeypatch.setattr(classifier_fit, "_steps", lambda settings: 300)
-    scattered = recall("scattered")
-    monkeypatch.setattr(classifier_fit, "_MOST_SCATTERED", 0)
-    assert scattered > recall("plain") + 0.15
 
 
 def test_fine_tuning_starts_from_the_given_classifier(model, tmp_path):

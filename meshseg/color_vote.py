@@ -45,7 +45,7 @@ class ColorVote:
             return probabilities
         voted = probabilities.clone()
         # Each round counts the same evidence again. At the default strength, this last temperature
-        # brings the mean confidence on held-out tiles back to their accuracy.
+        # brings the mean confidence on held-out tiles close to their accuracy.
         for temperature in [1.0] * (_ROUNDS - 1) + [1 + _ROUNDS * strength]:
             tallies = [_log(pool_blocks(voted, grid).float()) for grid in self.grids]
             for rows in chunks(voted):

@@ -40,7 +40,6 @@ class FaceClassifier(nn.Module):
         """Mix its own into the network's `probabilities` [F, classes], in the tile's order."""
         if not self.share:
             return probabilities
-        tile = tile.to(probabilities.device)
         for rows in chunks(probabilities):
             features = face_features(tile, rows, inputs).to(self.share.device)
             logits = self(standardised(features, self.feature_mean, self.feature_scale))

@@ -176,9 +176,9 @@ class Model(nn.Module):
 
     @torch.inference_mode()
     def network_probabilities(self, tile: Tile, memory: float | None = None) -> Tensor:
-        """The same from the network alone, blended over overlapping windows."""
+        """The network's alone, over overlapping windows. `tile` is on `preparing_device`."""
         self.eval()
-        tile, size = tile.to(self.preparing_device), self.settings.inputs.window_faces or len(tile)
+        size = self.settings.inputs.window_faces or len(tile)
         blended = tile.positions.new_zeros(len(tile), len(self.classes))
         overlap, at_once = self.settings.inputs.overlap, self._at_once(tile, size, memory)
         for faces, weights in covering_windows(tile, size, overlap, at_once):

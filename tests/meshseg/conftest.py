@@ -33,6 +33,17 @@ def model(model_path):
 
 
 @pytest.fixture
+def tuned(towns, tmp_path_factory):
+    """Fine-tunes a model for one step, with these changes to its recipe."""
+
+    def tune(source, **recipe):
+        run = tmp_path_factory.mktemp("tuned")
+        return meshseg.train(towns, run, from_model=source, steps=1, recipe=recipe)
+
+    return tune
+
+
+@pytest.fixture
 def command(capsys):
     """Runs `meshseg ...`, and gives its status, standard output and standard error."""
 

@@ -120,14 +120,10 @@ def test_validation_drops_a_vote_that_erases_a_small_class_of_a_common_colour(mo
     assert validated(model, replace(town(9), labels=labels), lambda t: t.softmax(1)) == (0, 1)
 
 
-def test_fine_tuning_can_drop_or_add_the_vote(model, towns, tmp_path):
-    def tuned(source, strength):
-        changes = {"steps": 1, "recipe": {"color_vote": strength}}
-        return meshseg.train(towns, tmp_path / str(strength), from_model=source, **changes)
-
-    without = tuned(model, 0)
+def test_fine_tuning_can_drop_or_add_the_vote(model, tuned):
+    without = tuned(model, color_vote=0)
     assert without.vote_strength is None
-    assert float(tuned(without, 2).vote_strength) in (0, 1, 2)
+    assert float(tuned(without, color_vote=2).vote_strength) in (0, 1, 2)
 
 
 def test_meshes_without_colour_get_no_vote_even_if_asked(tmp_path):

@@ -67,14 +67,10 @@ def test_fine_tuning_starts_from_the_given_classifier(model, tmp_path):
     assert torch.allclose(tuned.head.weight[0], model.classifier.head.weight[TREE - 1], atol=1e-3)
 
 
-def test_fine_tuning_can_drop_or_add_the_classifier(model, towns, tmp_path):
-    def tuned(source, share):
-        changes = {"steps": 1, "recipe": {"classifier_share": share}}
-        return meshseg.train(towns, tmp_path / str(share), from_model=source, **changes)
-
-    without = tuned(model, 0)
+def test_fine_tuning_can_drop_or_add_the_classifier(model, tuned):
+    without = tuned(model, classifier_share=0)
     assert without.classifier is None
-    assert tuned(without, 0.5).classifier is not None
+    assert tuned(without, classifier_share=0.5).classifier is not None
 
 
 def test_it_leaves_the_networks_training_as_it_is(towns, tmp_path):
